@@ -11,6 +11,7 @@ from .engines.sglang.startup import SglangStartup, sglang_startup
 from .engines.vllm.startup import VllmStartup, vllm_startup
 from .formulas.collectives import collective
 from .formulas.cost import token_cost, token_energy
+from .formulas.floors import Step, decode, prefill
 from .formulas.hierarchy.lookups import lookup_floor
 from .formulas.hierarchy.on_chip import BenchmarkCheck, check_benchmark, residency
 from .formulas.hierarchy.pim import PimAttention, pim_attention
@@ -21,7 +22,6 @@ from .formulas.pcp import PcpImbalance, crossover, pcp_imbalance
 from .formulas.records import Op
 from .formulas.roofline import bandwidth_floor, matmul, ridge_point, roofline, token_rate
 from .formulas.sensitivity import sensitivity
-from .formulas.step import Step, decode, prefill
 from .formulas.weights import weight_bytes
 from .measurements.calibrate import calibrate
 from .measurements.runs import load_runs

@@ -181,7 +181,7 @@ def test_experts_across_nodes_send_one_copy_of_a_token_to_each_node():
     over_the_network = 58 * 16 * 1024 * other_nodes * 7168 * (1 + 2)
     assert step.ops["communication"].floor.magnitude == pytest.approx(over_the_network / 50e9)
     assert step.throughput.magnitude > 4 * 57_674  # what LMSYS measured on each of four nodes, in May 2025
-    assert any("uniform routing gives it" in note for note in step.notes)
+    assert any("to fewer nodes" in note for note in step.notes)
 
 
 def test_a_prefill_overlaps_its_stages_but_one_token_cannot(llama):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
+from .columns import terminal_width, wrapped
 from .errors import one_of
 from .tables import escaped
 from .terms import OPERATIONS, Term
@@ -61,13 +61,13 @@ _Section: TypeAlias = tuple[str, list[_Line]]  # under a heading
 
 
 class Derivation(str):
-    """The text of a derivation. A REPL shows it unescaped and Jupyter typesets it."""
+    """The text of a derivation. A REPL shows it unescaped and within the terminal, and Jupyter typesets it."""
 
     _sections: Sequence[_Section] = ()
     _notes: Sequence[str] = ()
 
     def __repr__(self) -> str:
-        return str(self)
+        return "\n".join(_rows(self._sections, self._notes, min(terminal_width(), _WIDTH)))
 
     def to_markdown(self) -> str:
         """Markdown, with the equations in LaTeX between `$$` marks."""
@@ -99,7 +99,7 @@ def derive(
     else:
         visited: set[Term] = set()
         sections = _sections([(heading, step) for heading, root in roots for step in _steps(root, visited, depth)])
-    derivation = Derivation("\n".join(_rows(sections) + [row for note in notes for row in textwrap.wrap(note, _WIDTH)]))
+    derivation = Derivation("\n".join(_rows(sections, notes)))
     derivation._sections, derivation._notes = sections, notes
     return derivation
 
@@ -118,13 +118,13 @@ def _sections(steps: list[tuple[str, _Step]]) -> list[_Section]:
     return sections
 
 
-def _rows(sections: list[_Section]) -> list[str]:
+def _rows(sections: Sequence[_Section], notes: Sequence[str] = (), width: int = _WIDTH) -> list[str]:
     rows = []
     for heading, lines in sections:
         if heading:
             rows.append(f"{heading}:")
-        rows += [row for line in lines for row in _wrapped(line.text, "  " if heading else "")]
-    return rows
+        rows += [row for line in lines for row in _wrapped(line.text, "  " if heading else "", width)]
+    return rows + [row for note in notes for row in wrapped(note, width)]
 
 
 def _brief(headings: dict[Term, str], results: list[Term]) -> list[_Section]:
@@ -229,13 +229,13 @@ def _two_rows(sides: Sequence[str]) -> list[str]:
     return [sides[0], " = ".join(sides[1:])] if len(sides) > 2 else [" = ".join(sides)]
 
 
-def _wrapped(sides: tuple[str, ...], indent: str) -> list[str]:
+def _wrapped(sides: tuple[str, ...], indent: str, width: int) -> list[str]:
     name, *rest = sides
-    if len(one_line := indent + " = ".join(sides)) <= _WIDTH:
+    if len(one_line := indent + " = ".join(sides)) <= width:
         return [one_line]
     margin = indent + " " * len(name)
     return [
         row
         for start, text in zip((indent + name, margin), _two_rows(rest), strict=False)
-        for row in textwrap.wrap(text, _WIDTH, initial_indent=f"{start} = ", subsequent_indent=margin + "   ")
+        for row in wrapped(text, width, f"{start} = ", margin + "   ")
     ]

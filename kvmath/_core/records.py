@@ -144,8 +144,10 @@ class Record(Tabular):
         if self._call.shape and 0 < math.prod(self._call.shape) <= _MOST_ROWS_SHOWN:  # a sweep: a row for each point
             values = {name: n for name, n in self._call.numbers.items() if np.ndim(n)} | values
             columns = [_each_point(value, self._call.shape) for value in values.values()]
-            key = [f"{name}: {self._remark(f)}." for name, f in self._fields().items() if name in values and f.remark]
-            notes = [" ".join(key), *self.notes] if key else self.notes
+            remarks = {name: self._remark(field) for name, field in self._fields().items() if name in values}
+            alike = {remark: [name for name in remarks if remarks[name] == remark] for remark in remarks.values()}
+            key = " ".join(f"{', '.join(names)}: {remark}." for remark, names in alike.items() if remark)
+            notes = [key, *self.notes] if key else self.notes
             return [Table(self._title(), list(zip(*columns, strict=True)), list(values), notes)]
         rows = [(name, value, self._remark(self._fields()[name])) for name, value in values.items()]
         return [Table(self._title(), rows, notes=self.notes)]

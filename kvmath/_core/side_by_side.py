@@ -15,8 +15,6 @@ from .tables import Table, Tabular, cell_text
 from .unit_names import plain_digits
 from .units import Quantity, measured
 
-_COLUMNS = 3  # of one table in a terminal, so that it keeps to 80 characters
-
 
 class Comparison(Tabular):
     """A column for each result, with ratios to the first. Get one from `compare`."""
@@ -34,21 +32,9 @@ class Comparison(Tabular):
 
     def to_markdown(self) -> str:
         """The table and its notes, to paste into an issue or a page."""
-        return self._table().markdown()
-
-    def _repr_html_(self) -> str:
-        return self._table().html()
+        return self._tables()[0].markdown()
 
     def _tables(self) -> list[Table]:
-        title, rows, header, notes, _ = self._table()
-        tables = [
-            Table("", [(row[0], *row[at : at + _COLUMNS]) for row in rows], ("", *header[at : at + _COLUMNS]))
-            for at in range(1, len(header), _COLUMNS)
-        ]
-        tables[0] = tables[0]._replace(title=title)
-        return [*tables[:-1], tables[-1]._replace(notes=notes)]
-
-    def _table(self) -> Table:
         labels, (first, *others) = [cell_text(label) for label in self._results], self._figures.values()
         rows = [
             (name, first.get(name), *(_beside(figures.get(name), first.get(name)) for figures in others))
@@ -60,7 +46,7 @@ class Comparison(Tabular):
                 noted.setdefault(note, []).append(label)
         notes = [note if whose == labels else f"{', '.join(whose)}: {note}" for note, whose in noted.items()]
         kind = type(next(iter(self._results.values()))).__name__
-        return Table(f"{kind}, with ratios to {labels[0]}", rows, ("", *labels), notes)
+        return [Table(f"{kind}, with ratios to {labels[0]}", rows, ("", *labels), notes)]
 
 
 def _figures(result: Any) -> dict[str, Any]:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import html
 import re
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .columns import Line, laid_out, terminal_width, wrapped
 from .errors import printable
 from .unit_names import plain_digits
 
 if TYPE_CHECKING:
     from rich.console import Console, ConsoleOptions, RenderResult
-
-_WIDTH = 110  # of the notes in a repr
+    from rich.segment import Segment
 
 
 class Table(NamedTuple):
@@ -26,15 +25,15 @@ class Table(NamedTuple):
     notes: Sequence[str] = ()
     commands: Sequence[str] = ()  # lines to be pasted, which are never wrapped
 
-    def text(self) -> str:
-        """For a repr, which should not have to load rich."""
-        rows = [[cell_text(cell) for cell in row] for row in [self.header, *self.rows] if row]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [self.title, *("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)]
-        lines += [f"  {command}" for command in self.commands]
-        for note in self.notes:
-            lines += textwrap.wrap(note, _WIDTH, initial_indent="  * ", subsequent_indent="    ")
-        return "\n".join(printable(line) for line in lines if line)
+    def lines(self, width: int) -> list[Line]:
+        rows = [[cell_text(cell) for cell in row] for row in self.rows]
+        grid = laid_out(list(zip(self.header or [""] * len(rows[0]), *rows, strict=True)), width) if rows else []
+        return [
+            *((line, "bold") for line in wrapped(printable(self.title), width)),
+            *grid,
+            *((f"  {printable(command)}", "") for command in self.commands),
+            *((line, "dim") for note in self.notes for line in wrapped(printable(note), width, "  * ", "    ")),
+        ]
 
     def html(self) -> str:
         def row(cells: Sequence[object], tag: str) -> str:
@@ -53,37 +52,6 @@ class Table(NamedTuple):
         notes = "\n".join(f"- {escaped(printable(note))}" for note in self.notes)
         return "\n\n".join(filter(None, (f"**{escaped(self.title)}**", grid, notes)))
 
-    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        from rich.segment import Segment
-        from rich.table import Column
-        from rich.table import Table as Grid
-        from rich.text import Text
-
-        def laid_out(grid: Grid) -> Iterator[Text]:
-            for line in console.render_lines(grid, options.update_width(options.max_width - 2), pad=False):
-                text = Text.assemble("  ", *((part.text, part.style or "") for part in line))
-                text.rstrip()
-                yield text
-
-        for line in Text(printable(self.title), "bold").wrap(console, options.max_width) if self.title else ():
-            line.rstrip()
-            yield line
-        if self.rows:
-            header = self.header or [""] * len(self.rows[0])
-            if max(map(len, Table("", self.rows, self.header).text().splitlines()), default=0) > options.max_width:
-                header = [name.replace("_", " ") for name in header]  # so that it wraps between words
-            columns = (Column(Text(name), overflow="fold") for name in header)
-            grid = Grid(*columns, box=None, pad_edge=False, show_header=bool(self.header), header_style="underline")
-            for row in self.rows:
-                grid.add_row(*(Text(cell_text(cell)) for cell in row))
-            yield from laid_out(grid)
-        for command in self.commands:
-            yield Segment(f"  {printable(command)}\n")
-        notes = Grid.grid(Column(width=2), Column(overflow="fold"))
-        for note in self.notes:
-            notes.add_row("*", Text(printable(note)), style="dim")
-        yield from laid_out(notes) if self.notes else ()
-
 
 class Tabular:
     """Something that prints as tables."""
@@ -94,14 +62,25 @@ class Tabular:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return "\n\n".join(table.text() for table in self._tables())
+        return "\n".join(text for text, _ in _lines(self._tables(), terminal_width()))
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self._tables())
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        for place, table in enumerate(self._tables()):
-            yield from ("", table) if place else (table,)
+        return styled(self._tables(), options.max_width)
+
+
+def _lines(tables: Sequence[Table], width: int) -> list[Line]:
+    return [line for table in tables for line in (("", ""), *table.lines(width))][1:]
+
+
+def styled(tables: Sequence[Table], width: int) -> list[Segment]:
+    """For rich. A repr does not load it."""
+    from rich.segment import Segment
+    from rich.style import Style
+
+    return [Segment(f"{text}\n", Style.parse(style)) for text, style in _lines(tables, width)]
 
 
 def tables_of(thing: Tabular | Table) -> list[Table]:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from .._core.errors import KvmathError, one_of
 from .._core.tables import Table, Tabular
+from .._core.unit_names import plain_digits
 from ..formulas.hierarchy.lookups import lookup_floor
 from ..formulas.hierarchy.on_chip import check_benchmark, residency
 from ..formulas.hierarchy.sm import attention_tile
@@ -68,6 +69,10 @@ def _assumed(spec: Any) -> str:
     return "all figures" if {"capacity", "bandwidth_per_gpu"} <= spec.assumed.keys() else ", ".join(spec.assumed)
 
 
+def _cell(name: str, value: Any) -> Any:
+    return f"{plain_digits(value / 1e9)}B" if name.endswith("parameters") else value
+
+
 def list_specs(
     kind: Annotated[str | None, Argument(help="models, hardware, tiers, pim or families. Default: all.")] = None,
     as_json: Json = False,
@@ -88,7 +93,8 @@ def list_specs(
         else:
             folder, row = sections[section]
             rows = data[section] = [{"name": name} | row(name) for name in catalogue.entries(folder)]
-            tables.append(Table(section, [list(row.values()) for row in rows], list(rows[0])))
+            header = [name.removesuffix("_parameters") for name in rows[0]]
+            tables.append(Table(section, [[_cell(*item) for item in row.items()] for row in rows], header))
     Output(as_json).show(tables, data)
 
 

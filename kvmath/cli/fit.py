@@ -80,6 +80,7 @@ def fit(
     advice = Table(
         heading + (" What would, with your other options kept:" if found else ""),
         [_row(*fix, deployment, chosen) for fix in found],
+        notes=table.notes,
     )
     data: dict[str, Any] = {}
     if out.as_json:
@@ -91,7 +92,7 @@ def fit(
         }
         data["fixes"] = [{"flags": _typed(fix, deployment), "verdict": verdict} for fix, verdict in found]
         data |= {chosen.name.split()[0]: log} if log else {}
-    out.show([table._replace(rows=figures), advice], data, [result], result.to_rows)
+    out.show([table._replace(rows=figures, notes=()), advice], data, [result], result.to_rows)
 
 
 def _implied_engine(settings: dict[str, Any]) -> str | None:

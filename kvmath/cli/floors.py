@@ -6,10 +6,10 @@ from typer import Option
 
 from .._core.errors import KvmathError
 from .._core.tables import Table, Tabular, tables_of
+from ..formulas.floors import decode, prefill
 from ..formulas.hierarchy.pim import pim_attention
 from ..formulas.kv_cache import kv_bytes_per_token, kv_cache, kv_shard
 from ..formulas.pcp import crossover
-from ..formulas.step import decode, prefill
 from ..plot import sizes as plots
 from ..plot.canvas import save
 from ..specs.deployment import label

@@ -2,18 +2,16 @@
 
 import csv
 import json
-import os
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .._core.columns import terminal_width
 from .._core.derivation import Detail
 from .._core.errors import printable
 from .._core.export import Row, jsonable
-from .._core.tables import Table, Tabular, tables_of
+from .._core.tables import Table, Tabular, styled, tables_of
 
-_PIPED_WIDTH, _NARROWEST = 120, 40
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
 
@@ -32,26 +30,20 @@ class Output(NamedTuple):
         rows: Callable[[], list[Row]] = list,
     ) -> None:
         """`parts` is for people, `data` for `--json` and `rows` for `--csv`. `explained` has the working."""
-        working = "\n\n".join(result.explain(self.detail) for result in explained) if self.detail else ""
+        working = [result.explain(self.detail) for result in explained] if self.detail else []
         if self.as_csv:
             _print_csv(rows())
         elif self.as_json:
-            print(json.dumps(jsonable({**data, **({"explanation": working} if working else {})}), indent=2))
+            explanation = {"explanation": "\n\n".join(working)} if working else {}
+            print(json.dumps(jsonable({**data, **explanation}), indent=2))
         else:
-            _print_tables([table for part in parts for table in tables_of(part)])
-            if working:
-                print(f"\n{working}")
+            from rich.console import Console
+            from rich.segment import Segments
 
-
-def _print_tables(tables: list[Table]) -> None:
-    from rich.console import Console
-
-    sized = sys.stdout.isatty() or os.environ.get("COLUMNS", "0") != "0"
-    console = Console(width=max(shutil.get_terminal_size().columns, _NARROWEST) if sized else _PIPED_WIDTH)
-    for place, table in enumerate(tables):
-        if place:
-            console.print()
-        console.print(table, crop=False)
+            tables = [table for part in parts for table in tables_of(part)]
+            Console().print(Segments(styled(tables, terminal_width())), crop=False)
+            for derivation in working:
+                print(f"\n{derivation!r}")
 
 
 def _print_csv(rows: list[Row]) -> None:

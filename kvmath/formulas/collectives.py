@@ -7,13 +7,7 @@ from typing import Any
 
 from .._core.arguments import Measure, magnitude, whole
 from .._core.calls import Call
-from .._core.dimensions import (
-    Bytes,
-    BytesPerSecond,
-    Constant,
-    Count,
-    Seconds,
-)
+from .._core.dimensions import Bytes, BytesPerSecond, Constant, Count, Seconds
 from .._core.errors import one_of
 from .._core.terms import (
     Term,
@@ -34,12 +28,7 @@ from ..specs.loading import Source
 from ..specs.spec import assumptions, once_per_spec
 from ..specs.view import View
 from .records import Op
-from .roofline import (
-    Transfer,
-    bandwidth_of,
-    spec_named,
-    transfer_floor,
-)
+from .roofline import Transfer, bandwidth_of, spec_named, transfer_floor
 
 _UNKNOWN = Constant(0, "s")
 

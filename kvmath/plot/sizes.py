@@ -14,7 +14,7 @@ from .._core.records import call_of, inputs_text
 from .._core.terms import plain
 from ..engines.capacity import capacity
 from ..formulas import pcp
-from ..formulas.step import Step, prefill
+from ..formulas.floors import Step, prefill
 from ..specs import catalogue
 from ..specs.deployment import Deployment, checked, layout_text
 from ..specs.hardware import Hardware

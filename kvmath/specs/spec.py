@@ -250,12 +250,9 @@ class Documented(Spec):
 
 
 def assumptions(spec: Documented, *names: str) -> list[str]:
-    """A note for each of the named figures that is assumed."""
-    return [
-        f"Assumed: {spec.name} {name} of {getattr(spec, name)} ({spec.assumed[name]})."
-        for name in dict.fromkeys(names)
-        if name in spec.assumed
-    ]
+    """One note for those of the named figures that are assumed, if any is."""
+    found = [f"{name} of {getattr(spec, name)} ({spec.assumed[name]})" for name in names if name in spec.assumed]
+    return [f"Assumed: {spec.name} {', '.join(dict.fromkeys(found))}."] if found else []
 
 
 def plain_fields(spec: Spec) -> dict[str, Any]:
