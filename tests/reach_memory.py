@@ -11,3 +11,6 @@ def results():
         ("deepseek-v4-flash", "b200", {"dp": 4, "ep": True}),
     ]:
         yield km.capacity(km.Deployment(model, hardware, **layout), context="8K")
+    wide = km.Deployment("deepseek-v3", "h200", dp=16, ep=True)
+    for backend in None, "deepep_high_throughput", "deepep_low_latency":
+        yield km.vllm_startup(wide, max_model_len="8K", all2all_backend=backend)

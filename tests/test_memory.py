@@ -77,6 +77,69 @@ def test_data_parallel_experts_buffer_every_ranks_batch():
     assert overhead("0.14", dp=8) == overhead("0.14", dp=4)  # it took a chunk at a time
 
 
+def test_the_range_holds_a_second_log_of_data_parallel_experts():
+    """DeepSeek-V3 at DP8 on B300s, from the write-up of the DP16 log: 133.02 GiB. It was in view for the range."""
+    low, high = start("deepseek-v3", "b300", {"dp": 8, "ep": True}, "0.19", 163840).available_kv_range
+    assert gib(low) < 133.02 < gib(high)
+
+
+def test_ranks_gather_each_others_batches_beside_the_experts_rows():
+    """Seven batches of 8,192 x 7,168 values come in and go out in 16 bits, beside two rows for each of 8 experts."""
+    dp8, dp16 = (start("deepseek-v3", "h200", {"dp": dp, "ep": True}, "0.33", max_num_seqs=8) for dp in (8, 16))
+    assert gib(dp16.overhead - dp8.overhead) == pytest.approx(8 * 8192 * 7168 * (2 + 2) * (1 + 8) / GIB)
+
+
+def test_older_releases_reserve_a_whole_chunk_for_data_parallel_experts():
+    """vllm-project/vllm#27426: whatever the batch, VLLM_FUSED_MOE_CHUNK_SIZE x 8 experts x 7,168 x 4 B."""
+    small = start("deepseek-v3", "h200", {"dp": 16, "ep": True}, "0.17", max_num_batched_tokens=64)
+    assert gib(small.overhead) == pytest.approx(3.5 + 0.25, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("flags", "tokens"),
+    [
+        ("-dp 8 --gpu-memory-utilization 0.91 --all2all-backend deepep_high_throughput", 220_000),
+        ("-dp 16 --gpu-memory-utilization 0.8 --all2all-backend deepep_high_throughput", 650_000),
+        ("-dp 16 --gpu-memory-utilization 0.8 --all2all-backend deepep_low_latency", 786_000),
+    ],
+)
+def test_deepep_leaves_the_pools_that_llm_d_reports(flags, tokens):
+    """llm-d's post on GLM-5.2 of 2026-07-22. The release and the batches are assumed, and the pools were in view."""
+    line = f"vllm serve glm-5.3 -ep --kv-cache-dtype fp8 --max-model-len 131072 {flags}"
+    found = km.diagnose(line, hardware="h200", engine="vllm 0.25")
+    assert found.predicted.tokens_per_rank == pytest.approx(tokens, rel=0.1)
+    assert found.verdict != "no"
+    assert not any("all2all" in note for note in found.notes)
+
+
+def test_deepeps_low_latency_buffers_have_room_for_a_batch_in_every_expert():
+    """DeepEP's four buffers of experts x tokens x hidden in 16 bits, and DeepGEMM's two of hidden and width."""
+    flags = {"enforce_eager": True, "max_num_seqs": 1, "all2all_backend": "deepep_low_latency"}
+    usual, twice = (
+        start("deepseek-v3", "h200", {"dp": 16, "ep": True}, "0.33", **flags, max_num_batched_tokens=tokens)
+        for tokens in (None, 512)
+    )
+    more = 256 * 256 * (4 * 7168 + 7168 + 2048) * 2
+    assert gib(twice.overhead - usual.overhead) == pytest.approx(more / GIB, rel=0.02)
+
+
+def test_an_all_to_all_matters_only_between_dp_ranks_with_ep():
+    for layout in {"tp": 8, "ep": True}, {"tp": 4, "dp": 2}:
+        chosen = start("deepseek-v3", "h200", layout, all2all_backend="deepep_low_latency")
+        assert chosen.available_kv == start("deepseek-v3", "h200", layout).available_kv
+    with pytest.raises(km.KvmathError, match="all2all_backend"):
+        start("deepseek-v3", "h200", {"tp": 8}, all2all_backend="deepep")
+    other = km.diagnose("vllm serve deepseek-v3 -dp 16 -ep --all2all-backend mori", hardware="h200")
+    assert "not modelled: --all2all-backend." in " ".join(other.notes)
+
+
+def test_glm_at_dp8_serves_142k_tokens_with_a_smaller_batch():
+    """vLLM's post on GLM-5.3 served that context, and llm-d's ranks held 182,000 to 221,000 tokens."""
+    glm = km.Deployment("glm-5.3", "h200", dp=8, ep=True, kv_dtype="fp8", draft_tokens=3)
+    fit = km.capacity(glm, context=142_000)
+    assert (fit.verdict, list(fit.settings)) == ("yes", ["max_num_batched_tokens"])
+
+
 def test_tritons_mla_kernel_reserves_logits_for_every_split():
     """A 32-head MLA model on this card failed to allocate 23.55 GiB at 256K tokens; 64K has 128 splits, not 376."""
     long, short = (start("kimi-linear", "rtx-pro-6000", {}, "0.33", length) for length in ("256K", "64K"))

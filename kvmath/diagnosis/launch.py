@@ -38,7 +38,7 @@ _HARMLESS_VARIABLE = re.compile(
 _GPU_CHOICE = re.compile(r"""(-e |--env[ =])?(CUDA|HIP|ROCR|NVIDIA)_VISIBLE_DEVICES=\S+ """)
 _GPU_LIST = re.compile(r"""(?:_VISIBLE_DEVICES=|--gpus[ =]\W*device=)["']?(\d+(?:,\d+)*)["']* """)
 _MAY_BE_UNKNOWN = """node_rank master_addr dist_init_addr data_parallel_address data_parallel_start_rank revision
-kv_transfer_config speculative_draft_model_path spec_model lora_paths speculative_config"""
+kv_transfer_config speculative_draft_model_path spec_model lora_paths speculative_config all2all_backend"""
 _OTHER_HOSTS = {"nnodes", "data_parallel_size_local", "distributed_executor_backend", "data_parallel_backend"}
 
 
@@ -61,7 +61,7 @@ class Launch:
         if not (log and log.arguments):
             self._refuse_holes()
         settings = {name: value for name, value in settings.items() if value is not ...}
-        self.engine, self.mistakes = self._engine(engine), list[Mistake]()
+        self.engine, self.mistakes = self._engine(engine).launched_with(settings), list[Mistake]()
 
         options = dialect.options(pasted.variables | settings)
         context = settings.get(dialect.settings["max_model_len"])

@@ -10,7 +10,7 @@ from ..specs.deployment import Deployment, label
 from ..specs.hardware import ARCHITECTURES
 from ..specs.placement import Pim
 from ..specs.view import EngineArgs, View, view_of
-from .dialect import Dialect
+from .dialect import Dialect, Settings
 from .lines import spelled
 from .log import StartupLog
 from .startup import BatchLimits, Role, Startup
@@ -31,6 +31,10 @@ class Engine(ABC):
     @abstractmethod
     def __init__(self, version: str | None) -> None:
         """None means the newest release known."""
+
+    def launched_with(self, settings: Settings) -> "Engine":
+        """With the kernels that a line's flags pick."""
+        return self
 
     def applies_to(self, view: View) -> bool:
         """Whether its rules decide what starts. Elsewhere, memory alone does."""

@@ -4,13 +4,16 @@ import math
 from collections.abc import Iterator
 
 from ..._core.dimensions import Tokens
+from ..._core.errors import one_of
 from ..._core.terms import plain
 from ...specs.deployment import Deployment
 from ...specs.view import EngineArgs, View, view_of
+from ..dialect import Settings
 from ..engine import Engine
 from ..log import StartupLog
 from ..startup import BatchLimits, Role
 from . import backends, command, overhead, pairing, support
+from .experts import ALL_TO_ALL, HIGH_THROUGHPUT, LOW_LATENCY, LOW_LATENCY_TOKENS
 from .reading import DIALECT
 from .startup import PagedStartup, vllm_startup
 from .versions import NEWEST, rules_of
@@ -19,11 +22,21 @@ from .versions import NEWEST, rules_of
 class Vllm(Engine):
     dialect = DIALECT
 
-    def __init__(self, version: str | None) -> None:
+    def __init__(self, version: str | None, all2all_backend: str | None = None) -> None:
+        self._backend = None if all2all_backend is None else one_of("all2all_backend", all2all_backend, ALL_TO_ALL)
         self.rules = rules_of(version)
         self.name, self.title = f"vllm {self.rules.release}", f"vLLM {self.rules.release}"
         self.is_newer = self.rules.minor > NEWEST
         self.schedules_ahead = self.rules.schedules_ahead
+
+    def launched_with(self, settings: Settings) -> Engine:
+        backend = settings.get("all2all_backend")
+        return Vllm(self.rules.release, backend) if backend in ALL_TO_ALL else self
+
+    def all_to_all(self, view: View) -> str | None:
+        """The kernels of DeepEP that pass tokens between its ranks, if any do."""
+        chosen = self._backend in (HIGH_THROUGHPUT, LOW_LATENCY)
+        return self._backend if chosen and view.ep and view.untraced().shares_experts else None
 
     def as_served(self, view: View) -> View:
         return backends.as_served(view, self.rules)
@@ -33,6 +46,8 @@ class Vllm(Engine):
         return deployment.replace(gpu_memory_utilization=share, max_model_len=length)
 
     def default_limits(self, view: View) -> BatchLimits:
+        if self.all_to_all(view) == LOW_LATENCY and self.rules.minor >= 20:
+            return BatchLimits(LOW_LATENCY_TOKENS, LOW_LATENCY_TOKENS)
         return overhead.batch_limits(view.gpu, self.rules)
 
     def startup(self, view: View, args: EngineArgs, context: Tokens) -> PagedStartup:
@@ -41,7 +56,9 @@ class Vllm(Engine):
     def log(self, deployment: Deployment) -> StartupLog:
         view = view_of(deployment)
         caching = self.startup(view, view.args, 1).prefix_caching
-        return vllm_startup(deployment, version=self.rules.release, prefix_caching=caching)
+        return vllm_startup(
+            deployment, version=self.rules.release, prefix_caching=caching, all2all_backend=self._backend
+        )
 
     def command(self, view: View, role: Role | None = None) -> str:
         return command.serve_command(view, self.rules, role)
@@ -56,10 +73,10 @@ class Vllm(Engine):
         return min(max(math.floor(100 * left), 1) / 100, super().largest_share(view))
 
     def memory_notes(self, view: View) -> Iterator[str]:
-        if view.shares_experts and view.kv_cache_memory is None:
+        if view.shares_experts and view.kv_cache_memory is None and not self.all_to_all(view):
             yield (
                 f"By default vLLM buffers the whole batches of all {view.ranks} DP ranks on every GPU. A smaller "
-                "--max-num-batched-tokens frees that in proportion; another --all2all-backend is not modelled."
+                "--max-num-batched-tokens frees that in proportion."
             )
 
     def refusal(self, view: View) -> str | None:

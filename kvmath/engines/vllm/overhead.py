@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.dimensions import TOKEN, Bytes, BytesPerToken, Constant, Count, Tokens
-from ..._core.terms import add_up, by_degree, formula, if_at_most, largest_of, maximum, minimum, named, plain, solved
+from ..._core.terms import add_up, by_degree, formula, if_at_most, largest_of, maximum, named, plain, solved
 from ...specs.hardware_views import GpuView
 from ...specs.layers.attention import CompressedAttention, LatentAttention
 from ...specs.view import View
 from ..repacking import Tiles, repacking, repacking_uncertainty
 from ..startup import BatchLimits
+from .experts import HIGH_THROUGHPUT, expert_buffers
 from .versions import Rules
 
 _MIB, _GIB = 2**20, 2**30
@@ -25,8 +26,6 @@ _UNSORTED_LOGIT = Constant(14, "B")  # a logit, and the sampler's fp32 copies of
 _KEPT_HIDDEN = Constant(6, "B")  # for each token and hidden value: the pass's results, which outlive it
 _LIVE_HIDDEN = Constant(14, "B")  # the same at a layer's peak
 _LIVE_WIDTH = Constant(6, "B")  # an MLP's gate, up and their product
-_TRITON_ROUTED = Constant(4, "B")  # for each value sent to an expert: a 16-bit buffer in, and one out
-_FLASHINFER_ROUTED = Constant(3.5, "B")
 _INDEX_KEY = Constant(132, "B/token")
 _UNPACKED_ROW = Constant(1152, "B/token")  # an fp8 MLA row in 16 bits
 _SPLIT_TOKENS = 512  # that Triton's MLA kernel gives to one split
@@ -43,18 +42,15 @@ class Profiling(NamedTuple):
     runtime: float = 0.1  # GiB outside torch, and later also what torch's allocator keeps
     link_buffers: float = 2.2  # GiB: NCCL's, since the baseline is taken before it starts
     fuses_all_reduce: bool = False
-    keeps_expert_workspace: bool = False
-    expert_chunk: int | None = 16384  # tokens that the experts take at a time
     reserves_split_logits: bool = False  # of Triton's MLA kernel
     largest_blackwell_graph: int = 512  # tokens
     long_sparse_factor: int = 5  # rows of sparse workspace for each token of a max_model_len above 256K
     sizes_after_warm_up: bool = False
 
 
-_CHANGES: dict[int, dict[str, float | None]] = {
-    11: {"link_buffers": 0.5, "keeps_expert_workspace": True},
+_CHANGES: dict[int, dict[str, float]] = {
+    11: {"link_buffers": 0.5},
     17: {"per_logit": _UNSORTED_LOGIT, "runtime": 0.25, "fuses_all_reduce": True},
-    18: {"expert_chunk": None},
     24: {"reserves_split_logits": True},
     27: {"runtime": 0.5},
     28: {"largest_blackwell_graph": 1024},
@@ -95,11 +91,6 @@ def _layer_activations(tokens: Tokens, hidden: Count, ffn: Count, tp: Count) -> 
 
 
 @formula
-def _expert_buffers(gathered_tokens: Tokens, active_experts: Count, hidden: Count, per_value: Bytes) -> Bytes:
-    return gathered_tokens / TOKEN * active_experts * hidden * per_value
-
-
-@formula
 def _gathered_rows(max_model_len: Tokens, factor: Count, row: BytesPerToken) -> Bytes:
     return max_model_len * factor * row
 
@@ -121,27 +112,25 @@ def _margin(before_baseline: Bytes, least_free: Bytes, memory: Bytes, utilizatio
 
 
 class Profile:
-    """One GPU's overhead, term by term. Choices of structure are made on `_plain`, which has no traced numbers.
+    """One GPU's overhead, term by term. Choices of structure are made on `_plain`, which has no traced numbers."""
 
-    vLLM's default all-to-all gathers every DP rank's tokens on every GPU.
-    """
-
-    def __init__(self, view: View, rules: Rules, limits: BatchLimits, max_model_len: Tokens, *, eager: bool) -> None:
+    def __init__(
+        self, view: View, rules: Rules, limits: BatchLimits, max_model_len: Tokens, eager: bool, all_to_all: str | None
+    ) -> None:
         self._view, self._plain, self._rules, self._how = view, view.untraced(), rules, _profiling(rules.minor)
         self._tokens, self._requests = Constant(limits.tokens, "token"), limits.requests
         self._length, self._eager = max_model_len, eager
         self._blackwell, self._on_tpu = view.gpu.architecture == "blackwell", view.gpu.architecture == "tpu"
+        self._has_graphs = rules.graphs_come_out_of_kv and not (eager or self._on_tpu or all_to_all == HIGH_THROUGHPUT)
 
-        # Blackwell's expert kernels allocate for each call. The others share one workspace with attention's.
-        expert_buffers = self._expert_buffers()
-        kept = self._how.keeps_expert_workspace and not self._blackwell
-        workspaces = {"expert_buffers": expert_buffers if kept else _NONE, **self._attention_workspaces()}
-        peak = self._peak_activation(_NONE if kept else expert_buffers)
+        self._experts = experts = expert_buffers(view, rules, self._tokens, all_to_all, self._largest_graph)
+        workspaces = {"expert_buffers": experts.workspace, **self._attention_workspaces()}
+        peak = self._peak_activation(experts.in_layer)
         self._parts = parts = {
             "peak_activation": peak,
             "workspace": largest_of("workspace", "B", workspaces),
             "runtime": Constant((self._how.runtime + (0.9 if view.gpu.vendor == "amd" else 0)) * _GIB, "B"),
-            "link_buffers": self._link_buffers(),
+            "link_buffers": self._link_buffers() + experts.all_to_all if all_to_all else self._link_buffers(),
             "graphs": self._graphs(),
             "repacking": repacking(view, _tiles(view.gpu, rules)),
             "margin": self._margin(peak),
@@ -150,12 +139,12 @@ class Profile:
         self.repacking = parts["repacking"]
         self.reserved_on_load = workspaces.get("unpacked_rows", _NONE)  # so it counts in "Model loading took"
 
-    def _peak_activation(self, expert_buffers: Bytes) -> Bytes:
+    def _peak_activation(self, experts: Bytes) -> Bytes:
         view, per_logit = self._view, Constant(self._how.per_logit, "B")
         widths = [group.mlp.width for group in view.groups if group.mlp and group.mlp.width is not None]
         ffn = max(widths, key=plain, default=0)
         residual = 4 * view.hidden if view.has(CompressedAttention) else view.hidden  # hyper-connections' streams
-        layer = {"activations": _layer_activations(self._tokens, residual, ffn, view.tp), "experts": expert_buffers}
+        layer = {"activations": _layer_activations(self._tokens, residual, ffn, view.tp), "experts": experts}
         peaks = {
             "sampler": _sampler(self._requests, view.vocab, per_logit, self._tokens, view.hidden),
             "layer": add_up("layer", "B", layer),
@@ -163,18 +152,6 @@ class Profile:
         if view.has_towers:
             peaks["encoder"] = _ENCODER_PEAK
         return largest_of("peak_activation", "B", peaks)
-
-    def _expert_buffers(self) -> Bytes:
-        if not self._view.experts:
-            return _NONE
-        experts, tokens = self._view.experts[0], self._tokens
-        if self._blackwell and self._graph_sizes:  # the largest graph keeps buffers of its own
-            tokens = Constant(tokens + self._largest_graph, "token")
-        gathered: Tokens = tokens * self._view.ranks
-        if chunk := self._how.expert_chunk:
-            gathered = minimum(gathered, Constant(chunk, "token"))
-        per_value = _FLASHINFER_ROUTED if self._blackwell else _TRITON_ROUTED
-        return _expert_buffers(gathered, experts.active, experts.input_width(self._view.hidden), per_value)
 
     def _attention_workspaces(self) -> dict[str, Bytes]:
         view, length = self._view, self._length
@@ -207,17 +184,11 @@ class Profile:
     @property
     def _largest_graph(self) -> int:
         most = self._how.largest_blackwell_graph if self._blackwell else 512
-        return min(2 * self._requests * (1 + self._view.draft_tokens), most, int(self._tokens))
-
-    @property
-    def _graph_sizes(self) -> int:
-        """How many are charged to the budget. vLLM captures 1, 2 and 4 tokens, every 8 to 256, and then every 16."""
-        if self._eager or self._on_tpu or not self._rules.graphs_come_out_of_kv:
-            return 0
-        return 3 + min(self._largest_graph, 256) // 8 + max(self._largest_graph - 256, 0) // 16
+        return min(2 * self._requests * (1 + self._view.draft_tokens), most, int(self._tokens)) * self._has_graphs
 
     def _graphs(self) -> Bytes:
-        if not self._graph_sizes:
+        """vLLM captures 1, 2 and 4 tokens, every 8 to 256, and then every 16."""
+        if not (largest := self._largest_graph):
             return _NONE
         view = self._plain
         layers = named("stage_layers", "", sum(group.count for group in self._view.groups if group.mixer) / view.pp)
@@ -226,7 +197,7 @@ class Profile:
         factor = 1.5 if view.has(LatentAttention) or self._is_sparse else 1
         if self._is_sparse and not self._how.sizes_after_warm_up:  # vLLM's estimate is a few times what these take
             factor = 4 if view.has(CompressedAttention) else 2.5
-        return _graphs(self._graph_sizes, layers, factor)
+        return _graphs(3 + min(largest, 256) // 8 + max(largest - 256, 0) // 16, layers, factor)
 
     def _margin(self, peak_activation: Bytes) -> Bytes:
         view = self._view
@@ -255,7 +226,7 @@ class Profile:
         usual = 0.3 * _GIB + 0.1 * (estimate - plain(self.repacking)) + 0.25 * plain(self._parts["graphs"])
         if self._how.per_logit > _UNSORTED_LOGIT:  # some builds sample with FlashInfer, which does not sort
             fewer += min(self._requests * plain(view.vocab) * (self._how.per_logit - _UNSORTED_LOGIT), _GIB)
-        uncertainties = [more]
+        uncertainties = [more, self._experts.more]
         if self._is_sparse:
             uncertainties.append(2 * _GIB)
         if view.has_towers:  # profiled on the largest video that their processor allows
@@ -265,5 +236,5 @@ class Profile:
         if gpu.vendor != "nvidia" or gpu.spec.system_memory:
             uncertainties.append(3 * _GIB)
         more = sum(uncertainty**2 for uncertainty in uncertainties) ** 0.5  # their causes are independent
-        ends = {"best": maximum(estimate - usual - fewer, 0), "worst": estimate + usual + more}
+        ends = {"best": maximum(estimate - usual - fewer - self._experts.fewer, 0), "worst": estimate + usual + more}
         return {end: solved(f"{end}_overhead", "B", size, self.estimate, self._view.gpus) for end, size in ends.items()}

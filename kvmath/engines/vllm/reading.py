@@ -9,6 +9,7 @@ from ...specs.placement import HiSparse
 from ..dialect import Dialect, Mistake, Settings, count, storage
 from ..lines import mapping
 from ..logs import GIB, Log, Stop, fields, is_set, numbers, stop_of
+from .experts import ALL_TO_ALL
 
 DEGREE_FLAGS = {
     "tp": "tensor_parallel_size",
@@ -84,6 +85,8 @@ def _passed_over(settings: Settings) -> Iterator[str]:
         yield from (name for name in ("kv_transfer_config", "attention_config") if settings.get(name))
     if settings.get("performance_mode") not in (None, "balanced", "throughput"):
         yield "performance_mode"
+    if settings.get("all2all_backend") not in (None, "auto", *ALL_TO_ALL):
+        yield "all2all_backend"
     if settings.get("enable_chunked_prefill") is False:
         yield "no_enable_chunked_prefill"
     drafts = mapping(settings, "speculative_config")
@@ -160,7 +163,7 @@ DIALECT = Dialect(
     data_parallel_address data_parallel_start_rank""",
     modelled="""dtype quantization kv_cache_dtype kv_cache_memory_bytes cpu_offload_gb enable_lora max_loras
     max_lora_rank fully_sharded_loras speculative_config spec_model spec_method spec_tokens language_model_only
-    config revision performance_mode enable_chunked_prefill kv_transfer_config attention_config""",
+    config revision performance_mode enable_chunked_prefill kv_transfer_config attention_config all2all_backend""",
     harmless="""host port *_port uds root_path middleware api_key hf_token ssl_* enable_ssl_refresh allow_*
     allowed_* headless served_model_name trust_* seed download_dir ignore_patterns safetensors_* use_tqdm_on_load
     pt_load_map_location code_revision tokenizer tokenizer_mode tokenizer_revision config_format *generation_config

@@ -22,7 +22,7 @@ from ...specs.layers.recurrent import Recurrent
 from ..log import StartupLog
 from ..pool import Pool, Space
 from ..startup import BatchLimits, End, Sizing, Startup
-from .overhead import Profile, batch_limits
+from .overhead import Profile
 from .paging import Paging, host_pools, paging_of
 from .support import least_batch, missing_backend
 
@@ -55,7 +55,7 @@ class PagedStartup(Startup):
 
     @functools.cached_property
     def limits(self) -> BatchLimits:
-        usual, (length, requests, tokens, *_) = batch_limits(self.view.gpu, self.engine.rules), self.args
+        usual, (length, requests, tokens, *_) = self.engine.default_limits(self.view), self.args
         requests = requests or usual.requests
         tokens = tokens or max(min(usual.tokens, requests * (length or usual.tokens)), self.least_tokens)
         return BatchLimits(tokens, min(requests, tokens))
@@ -70,7 +70,8 @@ class PagedStartup(Startup):
 
     @functools.cached_property
     def profile(self) -> Profile:
-        return Profile(self.view, self.engine.rules, self.limits, self._length, eager=self.args.enforce_eager)
+        rules, all_to_all = self.engine.rules, self.engine.all_to_all(self.view)
+        return Profile(self.view, rules, self.limits, self._length, self.args.enforce_eager, all_to_all)
 
     def overhead_at(self, end: End) -> Bytes:
         return self.profile.estimate if end == "likely" else self.profile.ends[end]
@@ -288,13 +289,14 @@ def vllm_startup(
     max_num_seqs: int | None = None,
     enforce_eager: bool = False,
     prefix_caching: bool | None = None,
+    all2all_backend: str | None = None,
 ) -> VllmStartup:
     """The weights, KV memory, tokens and concurrency that vLLM will log, with its paging, padding and reserves.
 
     The settings are short for the deployment's, and those left out keep vLLM's defaults.
     `version` defaults to the newest known, so pin it in CI. A layout that vLLM does not run is refused. The KV memory
     rests on an estimate of overhead, so it has a range, and `verdict` is `tight` where the ends disagree. Give
-    `kv_cache_memory` from a log to take the estimate out.
+    `kv_cache_memory` from a log to take the estimate out. `all2all_backend` is vLLM's flag, for DP ranks with EP.
 
     >>> from kvmath import Deployment
     >>> llama = Deployment("llama-3.1-8b", "h100", kv_cache_memory="10 GiB")
@@ -315,4 +317,4 @@ def vllm_startup(
         raise KvmathError("max_model_len: is required, since the model has no max_context")
     from . import Vllm
 
-    return VllmStartup(engine := Vllm(version), engine.checked_view(deployment))
+    return VllmStartup(engine := Vllm(version, all2all_backend), engine.checked_view(deployment))
