@@ -59,3 +59,10 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_names_everything_public():
     page = (ROOT / "docs" / "api.md").read_text()
     assert [name for name in km.__all__ if not re.search(rf"`{name}\b", page)] == []
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_a_page_leads_with_its_question_and_a_line_that_runs(page):
+    _, opening, rest = page.read_text().split("\n## ")[0].split("\n\n", 2)
+    assert "?" in opening
+    assert re.search(r"^```(pycon|python|console|yaml|csv)$", rest, re.M)
