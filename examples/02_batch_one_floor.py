@@ -1,6 +1,6 @@
 """How fast can one user's tokens possibly come?"""
 
-from _worked import show, table
+from _worked import show
 
 import kvmath as km
 
@@ -9,7 +9,8 @@ step = km.decode(llama, context=128)
 read = step.bytes.to("GB")
 rate = km.token_rate(km.bandwidth_floor(read, llama.hardware))
 ridge = km.ridge_point(llama.hardware)
-assert all(op.bound == "memory" for op in step.ops.values())
+matters = km.sensitivity(lambda server: km.decode(server, context=128).floor, llama)
+assert (matters["bandwidth"], matters["peak_flops"]) == (-1, 0)
 
 # By hand: every parameter but the input embedding table, which is looked up.
 by_hand = km.Quantity((8.03e9 - 128_256 * 4096) * 2 / 3.35e12, "s")
@@ -29,15 +30,14 @@ show(
     question="""Llama 3.1 8B (8.03 billion parameters, BF16) runs on one H100 at 3.35 TB/s. One user is 128 tokens
         into a conversation. What is the least time a token can take?""",
     derivation=[
-        table(
-            ["op", "reads from HBM", "intensity", "bound"],
-            [(name, op.bytes, op.intensity, op.bound) for name, op in step.ops.items()],
-        ),
+        str(step.ops),
         f"In all {step.bytes}, which is {read}:\n{rate.explain(detail='brief')}",
     ],
     check=[
         f"""By hand, leaving out the input embedding table, of which a step looks up one row:
         (8.03e9 - 128,256 x 4,096) x 2 B / 3.35 TB/s = {by_hand}.""",
+        f"""With 10% more or less of each of the GPU's figures, the floor has an elasticity of
+        {matters["bandwidth"]:.0f} in bandwidth and {matters["peak_flops"]:.0f} in peak FLOP/s, as that sum says.""",
         f"""A bare forward step of this shape measures {measured} (benchmarks/gpu/h100.json). That is above the floor,
         as it must be, and uses {reached:.0%} of the datasheet bandwidth.""",
     ],

@@ -1,6 +1,6 @@
 """Why does tensor parallelism buy no room for a latent cache?"""
 
-from _worked import show, table
+from _worked import show
 
 import kvmath as km
 
@@ -9,6 +9,10 @@ CONTEXT = 128 * 1024
 
 def shard(model: str, tp: int) -> km.Quantity:
     return km.kv_shard(km.Deployment(model, "h200", tp=tp), context=CONTEXT).total
+
+
+def by_tp(model: str) -> km.Comparison:
+    return km.compare({f"TP{tp}": shard(model, tp) for tp in (1, 2, 4, 8)})
 
 
 tp8 = km.Deployment("deepseek-v3", "h200", tp=8)
@@ -32,11 +36,8 @@ show(
         parallelism over 8 H200s (TP8), how much of a 128K-token request does each GPU hold, and why?""",
     derivation=[
         latent.explain(),
-        "TP appears nowhere in that. Compare a grouped-query model, whose 8 KV heads can be shared out:",
-        table(
-            ["layout", "DeepSeek-V3, per GPU", "Llama 3.1 70B, per GPU"],
-            [(f"TP{tp}", shard("deepseek-v3", tp), shard("llama-3.1-70b", tp)) for tp in (1, 2, 4, 8)],
-        ),
+        f"TP appears nowhere in that, so each GPU's part stays the same:\n{by_tp('deepseek-v3')}",
+        f"Llama 3.1 70B is a grouped-query model, whose 8 KV heads can be shared out:\n{by_tp('llama-3.1-70b')}",
     ],
     check=[
         f"By hand, the whole cache is 61 x (512 + 64) x 2 B x {CONTEXT:,} = {by_hand}, just what each GPU holds.",

@@ -1,6 +1,6 @@
 """Should a sparse-attention prefill be split by heads or by tokens?"""
 
-from _worked import show, table
+from _worked import show
 
 import kvmath as km
 
@@ -36,14 +36,9 @@ show(
         parallelism, PCP8)?""",
     derivation=[
         f"One query under TP8:\n{one_query.explain()}",
-        "Under PCP8 the same rows serve all 64 heads, and a GPU has an eighth of the queries. For the whole chunk:",
-        table(
-            ["layout", "attention FLOPs per GPU", "bytes per GPU", "intensity", "attention floor", "step floor"],
-            [
-                ("TP8", by_heads.flops, by_heads.bytes, by_heads.intensity, by_heads.floor, tp_step.floor),
-                ("PCP8", by_tokens.flops, by_tokens.bytes, by_tokens.intensity, by_tokens.floor, pcp_step.floor),
-            ],
-        ),
+        "Under PCP8 the same rows serve all 64 heads, and a GPU has an eighth of the queries. Its attention in all:",
+        str(km.compare({"TP8": by_heads, "PCP8": by_tokens})),
+        f"The floor of the whole step:\n{km.compare({'TP8': tp_step.floor, 'PCP8': pcp_step.floor})}",
     ],
     check=[
         f"""By hand, h heads do h x 2,048 x 2 x (576 + 512) FLOPs on 2,048 x (656 + 4) + h x (576 + 512) x 2 bytes:

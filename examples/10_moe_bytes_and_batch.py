@@ -3,7 +3,7 @@
 import random
 import statistics
 
-from _worked import show, table
+from _worked import show
 
 import kvmath as km
 
@@ -40,14 +40,7 @@ show(
     derivation=[
         f"At batch {BATCH}, where `weights` are the routers':\n{experts(BATCH).bytes.explain()}",
         f"In bytes, for any batch: {experts(BATCH).bytes.formula('batch')}",
-        table(
-            ["batch", "read a step", "share of all", "read a token", "floor for the experts"],
-            [
-                (batch, op.bytes, f"{float(op.bytes / everything):.0%}", op.bytes / batch, op.floor)
-                for batch in (1, 8, BATCH, 128, 512)
-                for op in [experts(batch)]
-            ],
-        ),
+        str(km.compare({f"batch {batch}": experts(batch) for batch in (1, 8, BATCH, 512)})),
     ],
     check=[
         f"""By hand, one token reads 48 x 8 x 3 x 2,048 x 768 x 2 B = {ACTIVE * one_expert} of experts, and {routers} of
