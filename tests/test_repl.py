@@ -93,6 +93,9 @@ def test_a_brief_prefill_has_the_real_cache_and_two_flops_a_parameter(llama):
         (lambda: km.transformer(layers=2, latent_dim=512), "rope_dim"),
         (lambda: km.transformer(layers=2, head_dim=64), "kv_heads"),
         (lambda: km.transformer(**SEVENTY, experts=8), "active_experts"),
+        (lambda: km.transformer(**SEVENTY, query_rank=8), "latent_dim"),
+        (lambda: km.transformer(**SEVENTY, shared_experts=1), "with experts"),
+        (lambda: km.transformer(**SEVENTY, experts=8, active_experts=2, dense_layers=1), "dense_ffn"),
         (lambda: km.transformer(**SEVENTY, ffn=8), "not both"),
         (lambda: km.transformer(**SEVENTY | {"parameters": 70}), "'70B'"),
         (lambda: km.transformer(**SEVENTY | {"parameters": "70 GB"}), "'70B'"),
@@ -142,6 +145,17 @@ def test_mla_and_experts_from_shapes():
         layers=32, heads=32, kv_heads=8, head_dim=128, hidden=4096, ffn=14336, vocab=32_000, experts=8, active_experts=2
     )
     assert (round(mixtral.parameters / 1e9, 1), round(mixtral.active_parameters / 1e9, 1)) == (46.7, 12.9)
+
+
+def test_deepseek_v3_by_hand_has_its_published_size():
+    """671B, of which 37B are active, by arXiv:2412.19437."""
+    attention = {"layers": 61, "hidden": 7168, "heads": 128, "latent_dim": 512, "rope_dim": 64, "query_rank": 1536}
+    moe = {"experts": 256, "active_experts": 8, "shared_experts": 1, "dense_layers": 3, "dense_ffn": 18432}
+    model = km.transformer(**attention, **moe, ffn=2048, vocab=129_280)
+    assert (model.parameters // 10**9, model.active_parameters // 10**9) == (671, 37)
+    assert model.parameters == km.load_model("deepseek-v3").parameters
+    sized = km.transformer(**attention, **moe, parameters=model.parameters, vocab=129_280)
+    assert sized.layers == model.layers
 
 
 def test_a_comparison_has_ratios_to_the_first_and_keeps_labels_as_text(llama):
