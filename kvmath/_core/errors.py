@@ -1,9 +1,10 @@
 """The one kind of error that bad input raises, and helpers to word it."""
 
-import difflib
 import reprlib
 import unicodedata
 from collections.abc import Iterable
+
+from .spellings import nearest
 
 
 class KvmathError(ValueError):
@@ -19,6 +20,8 @@ def shown(value: object) -> str:
     """A value as an error quotes it: short, however large the input."""
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge number"
+    if hasattr(type(value), "to_dict"):  # a spec or a record, which would print as a table
+        return f"a whole {type(value).__name__}"
     return _brief.repr(value)
 
 
@@ -30,11 +33,11 @@ def printable(text: str) -> str:
     )
 
 
-def suggestion(given: object, known: Iterable[str]) -> str:
-    """The known names nearest to a wrong one, or all of them if none is near."""
+def suggestion(given: object, known: Iterable[str], otherwise: str = "") -> str:
+    """The known names nearest to a wrong one. If none is near, `otherwise` or all of them."""
     names = list(known)
-    near = difflib.get_close_matches(given[:80].lower(), names, n=3) if isinstance(given, str) else []
-    return f"did you mean {' or '.join(near)}?" if near else f"choose from {', '.join(names)}"
+    near = nearest(given, names) if isinstance(given, str) else []
+    return f"did you mean {' or '.join(near)}?" if near else otherwise or f"choose from {', '.join(names)}"
 
 
 def one_of(name: str, given: object, known: Iterable[str]) -> str:

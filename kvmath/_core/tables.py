@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .columns import Line, laid_out, terminal_width, wrapped
-from .errors import printable
+from .errors import printable, suggestion
 from .unit_names import plain_digits
 
 if TYPE_CHECKING:
@@ -60,6 +60,16 @@ class Tabular:
 
     def _tables(self) -> list[Table]:
         raise NotImplementedError
+
+    if not TYPE_CHECKING:  # so that mypy still knows a misspelt field
+
+        def __getattr__(self, name):
+            if name.startswith("_") or hasattr(type(self), name):  # a protocol's probe, or a property that failed
+                return object.__getattribute__(self, name)
+            ours = [vars(kind) for kind in type(self).__mro__ if kind.__module__.startswith("kvmath")]
+            known = [key for keys in (*ours, getattr(self, "__dict__", ())) for key in keys]
+            fields = dict.fromkeys(key for key in known if not key.startswith(("_", "model_")))
+            raise AttributeError(f"{type(self).__name__} has no {name!r}; {suggestion(name, fields)}")
 
     def __repr__(self) -> str:
         return "\n".join(text for text, _ in _lines(self._tables(), terminal_width()))

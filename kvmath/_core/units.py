@@ -28,12 +28,19 @@ _WHOLE_UNITS = ("B", "byte", "bytes", "B/token", "token", "tokens")  # 1,024 of 
 _UFUNCS = {np.add: "+", np.subtract: "-", np.multiply: "*", np.true_divide: "/", np.floor_divide: "floor"}
 
 
+def _not_text(operand: Any) -> Any:
+    """pint would take text for a number, and a size in bytes times text is that text billions of times."""
+    if isinstance(operand, str):
+        raise KvmathError(f"arithmetic takes quantities and numbers, not text; write Quantity({shown(operand)})")
+    return operand
+
+
 def _keeping_working(kind: str, method: str, reflected: bool = False) -> Any:
     """pint's operator, with a note of what it did."""
     pints = getattr(pint.Quantity, method)
 
     def operator(self: Quantity, other: Any) -> Any:
-        result = pints(self, other)
+        result = pints(self, _not_text(other))
         return _worked(result, kind, other, self) if reflected else _worked(result, kind, self, other)
 
     return operator
@@ -128,6 +135,9 @@ class Quantity(pint.Quantity):  # type: ignore[type-arg]
         __truediv__, __rtruediv__ = _operators("/", "truediv")
         __floordiv__, __rfloordiv__ = _operators("floor", "floordiv")
         __pow__ = _keeping_working("^", "__pow__")
+
+        def compare(self, other, op):
+            return super().compare(_not_text(other), op)
 
         def __neg__(self):
             return _worked(super().__neg__(), "*", -1, self)

@@ -9,10 +9,11 @@ import os
 import re
 import signal
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .. import __version__
-from .._core.errors import KvmathError, printable
+from .._core.errors import KvmathError, one_of, printable
+from .._core.spellings import nearest
 
 if TYPE_CHECKING:
     import typer
@@ -39,6 +40,16 @@ def program(wanted: str | None = None) -> "typer.Typer":
     """With only the `wanted` command, if that is one."""
     import typer
 
+    class Command(typer.core.TyperCommand):
+        def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+            try:
+                return super().parse_args(ctx, args)
+            except Exception as error:  # click's NoSuchOption, which some releases of typer have their own copy of
+                if hasattr(error, "possibilities") and hasattr(error, "option_name"):
+                    flags = [flag for option in self.params for flag in option.opts if flag.startswith("--")]
+                    error.possibilities = nearest(error.option_name, flags)
+                raise
+
     app = typer.Typer(
         callback=lambda: None,  # so that a lone command keeps its name
         help="The arithmetic of LLM inference: does it fit, how fast can it go, how fast will it go, and why.",
@@ -51,14 +62,16 @@ def program(wanted: str | None = None) -> "typer.Typer":
     for name, (module, function) in _COMMANDS.items():
         if name == wanted or wanted not in _COMMANDS:
             command = getattr(importlib.import_module(f".{module}", __package__), function)
-            app.command(name, short_help=command.__doc__)(command)
+            app.command(name, cls=Command, short_help=command.__doc__)(command)
     return app
 
 
 def _normalised(words: list[str]) -> list[str]:
-    """Take underscores in flags, as vLLM does, and refuse a comma that could mean two things."""
+    """Take underscores in flags, as vLLM does. Refuse an unknown command, and a comma that could mean two things."""
     from .sweeps import refuse_ambiguous
 
+    if words and not words[0].startswith("-"):
+        one_of("the command", words[0], _COMMANDS)
     for word in words:
         refuse_ambiguous(re.sub(r"^--[\w-]+=", "", word).strip())
     return [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), word) for word in words]

@@ -41,7 +41,7 @@ class Output(NamedTuple):
             from rich.segment import Segments
 
             tables = [table for part in parts for table in tables_of(part)]
-            Console().print(Segments(styled(tables, terminal_width())), crop=False)
+            Console(width=terminal_width()).print(Segments(styled(tables, terminal_width())), crop=False)
             for derivation in working:
                 print(f"\n{derivation!r}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -41,7 +42,8 @@ class Cost(float):
 
 
 def price_of(name: str, given: object) -> float:
-    return real(name, given.strip().removeprefix("$") if isinstance(given, str) else given, most=1e9)
+    """Of an hour: `2.5`, or `"$2.5/h"`."""
+    return real(name, re.sub(r"^\$|/ *h(r|our)?$", "", given.strip()) if isinstance(given, str) else given, most=1e9)
 
 
 def token_cost(result: object, *, price: float | str | Mapping[Any, float | str]) -> Floats:

@@ -10,6 +10,7 @@ Source: "How to Scale Your Model" (jax-ml.github.io/scaling-book), the chapter o
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any
 
 from .._core.arguments import Counts, Measure, counts, magnitude
@@ -26,7 +27,7 @@ from .._core.dimensions import (
     Tokens,
     TokensPerSecond,
 )
-from .._core.errors import KvmathError
+from .._core.errors import KvmathError, shown, suggestion
 from .._core.terms import called, formula, maximum, minimum, named, plain, ratio, word_where
 from .._core.units import Quantity
 from ..specs import catalogue
@@ -197,13 +198,17 @@ def spec_named(over: object) -> object:
     is_name = isinstance(over, str) and (over.strip()[:1].isalpha() or over.lower().endswith((".yaml", ".yml")))
     if not is_name and not hasattr(over, "__fspath__"):
         return over
-    if catalogue.find("tier", str(over)):
-        return load_tier(str(over))
+    if catalogue.find("tier", name := str(over)):
+        return load_tier(name)
+    if not catalogue.find("hardware", name) and not os.path.exists(os.path.expanduser(name)):
+        rate = "give a rate, such as '450 GB/s' or load_hardware('h100').link_bandwidth"
+        advice = suggestion(name, [*catalogue.entries("hardware"), *catalogue.entries("tier")], rate)
+        raise KvmathError(f"over: {shown(name)} is no file, GPU or tier; {advice}")
     try:
-        return load_hardware(str(over))
+        return load_hardware(name)
     except KvmathError as error:
         try:
-            return load_tier(str(over))
+            return load_tier(name)
         except KvmathError:
             raise error from None
 

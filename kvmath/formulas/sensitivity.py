@@ -57,8 +57,7 @@ def _scaled(deployment: Deployment, figure: str, factor: float) -> Deployment:
 def _number(result: Any) -> float:
     number = result.to_root_units().magnitude if isinstance(result, Quantity) else result
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or not 0 <= float(number) < math.inf:
-        given = f"a whole {type(result).__name__}" if hasattr(result, "to_dict") else shown(result)
-        raise KvmathError(f"function: must give one finite number from 0 up, such as a step's floor, not {given}")
+        raise KvmathError(f"function: must give one finite number from 0 up, such as a floor, not {shown(result)}")
     return float(number)
 
 

@@ -240,6 +240,5 @@ def with_settings(deployment: Deployment, **settings: Any) -> Deployment:
 
 def checked(deployment: object) -> Deployment:
     if not isinstance(deployment, Deployment):
-        given = type(deployment).__name__ if isinstance(deployment, Spec) else shown(deployment)
-        raise KvmathError(f"needs a Deployment, such as Deployment('llama-3.1-8b', 'h100'), not {given}")
+        raise KvmathError(f"needs a Deployment, such as Deployment('llama-3.1-8b', 'h100'), not {shown(deployment)}")
     return deployment

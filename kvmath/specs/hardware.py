@@ -3,8 +3,9 @@
 import re
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
+from .._core.errors import KvmathError, shown
 from .._core.tables import Table, Tabular
 from .._core.units import Quantity
 from .dtypes import ComputeDtype
@@ -15,6 +16,13 @@ VENDORS = ("nvidia", "amd", "google")
 ARCHITECTURES = ("turing", "ampere", "ada", "hopper", "blackwell", "blackwell-rtx", "cdna3", "cdna4", "tpu")
 
 _Word = Annotated[str, AfterValidator(lambda word: re.sub(r"[\s_]+", "-", word.strip().lower()))]
+_Peaks = dict[ComputeDtype, Annotated[Quantity, in_unit("FLOP/s")]]
+
+
+def _by_dtype(peaks: object) -> object:
+    if isinstance(peaks, str | Quantity):
+        raise KvmathError(f"needs a peak for each dtype, such as {{'bf16': '989 TFLOP/s'}}, not {shown(peaks)}")
+    return peaks
 
 
 class Figures(Tabular, Documented):
@@ -44,10 +52,7 @@ class Hardware(Figures):
     bandwidth: Bandwidth
     memory: Size | None = None
     system_memory: Size | None = None
-    peak_flops: (
-        Annotated[dict[ComputeDtype, Annotated[Quantity, in_unit("FLOP/s")]], frozen, Traceable("figure", "FLOP/s")]
-        | None
-    ) = None
+    peak_flops: Annotated[_Peaks, BeforeValidator(_by_dtype), frozen, Traceable("figure", "FLOP/s")] | None = None
     link_bandwidth: Bandwidth | None = None
     host_bandwidth: Bandwidth | None = None
     network_bandwidth: Bandwidth | None = None

@@ -14,7 +14,7 @@ from . import catalogue
 from .files import Document, read_yaml
 from .hardware import Hardware
 from .model import Model
-from .spec import Documented, FieldError, Spec, figure_names
+from .spec import Documented, FieldError, figure_names
 from .storage import without_schema
 from .tier import PimStack, Tier
 
@@ -78,8 +78,8 @@ def load(cls: type[Loaded], kind: str, source: object, folder: str = "", depth: 
         fields = {str(key): value for key, value in source.items()}
         return _build(cls, kind, {"schema": cls._schema_version} | fields, folder, depth)
     if not isinstance(source, str | os.PathLike):
-        given = f"a {type(source).__name__}" if isinstance(source, Spec) else shown(source)
-        raise KvmathError(f"{kind} must be a {cls.__name__}, a name or a path, not {given}")
+        own = f"; give its .{kind}" if isinstance(getattr(source, kind, None), cls) else ""
+        raise KvmathError(f"{kind} must be a {cls.__name__}, a name or a path, not {shown(source)}{own}")
     text = os.path.expanduser(source)
     path = Path(folder, text)
     if not _is_file(path, kind) and (shipped := catalogue.find(kind, text)):
@@ -91,9 +91,10 @@ def load(cls: type[Loaded], kind: str, source: object, folder: str = "", depth: 
         return cast(Loaded, read_checkpoint(path / "config.json" if os.path.isdir(path) else path))
     if _is_file(path, kind):
         return _from_document(cls, kind, read_yaml(path), depth)
-    raise KvmathError(
-        f"{kind} {shown(text)} is neither a file nor a known name; {suggestion(text, catalogue.entries(kind))}"
-    )
+    advice = suggestion(text, catalogue.entries(kind))
+    if cls is Hardware and (several := re.fullmatch(r"(\d+) *[x×*] *(.+)", text[:80])):
+        advice = f"name one GPU, {shown(several[2])}, and give the layout apart, such as a tp of {several[1]}"
+    raise KvmathError(f"{kind} {shown(text)} is neither a file nor a known name; {advice}")
 
 
 def beside(folder: str, name: str, kind: str) -> str:

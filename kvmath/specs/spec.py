@@ -30,7 +30,8 @@ class FieldError(KvmathError):
     """A bad field, with the keys that lead to it so that a reader can name the line."""
 
     def __init__(self, path: Sequence[str | int], problem: str) -> None:
-        super().__init__(f"{'.'.join(map(str, path))}: {problem}" if path else problem)
+        where = ".".join(map(str, path))
+        super().__init__(problem if not path or problem.startswith(f"{where} ") else f"{where}: {problem}")
         self.path, self.problem = tuple(path), problem
 
     def __reduce__(self) -> tuple[Any, ...]:
