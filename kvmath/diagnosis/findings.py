@@ -135,8 +135,7 @@ class Findings:
             return "no"
         verdict = ours.verdict if ours.fits or not changed else "no"
         if self._error and setup.kv_cache_memory is None:
-            error = self._error if same_weights else min(self._error, 0)
-            low, pool = (plain(size) + error for size in (ours.available_kv_low, ours.available_kv))
+            low, pool = (plain(size) + self._error_of(setup) for size in (ours.available_kv_low, ours.available_kv))
             if same_weights and self.startup is not self.predicted and self.startup:
                 gain = pool - plain(self.startup.available_kv)  # only this is still an estimate
                 low = pool - abs(gain) / 2
@@ -163,8 +162,11 @@ class Findings:
         """With the KV memory that it would have, by how far the log's is from our estimate."""
         if not self._error or setup.kv_cache_memory is not None:
             return setup
-        error = min(self._error, 0) if changes(self.setup, setup).keys() & {"weight_dtype", *LAYOUT} else self._error
-        return self._on_pool(setup, plain(self._started(setup).available_kv) + error).view.deployment
+        return self._on_pool(setup, plain(self._started(setup).available_kv) + self._error_of(setup)).view.deployment
+
+    def _error_of(self, setup: Deployment) -> float:
+        """With other weights on a GPU, only bad news from the log carries over."""
+        return min(self._error, 0) if changes(self.setup, setup).keys() & {"weight_dtype", *LAYOUT} else self._error
 
     def _started(self, setup: Deployment) -> Startup:
         return call_of(self._launch.engine.log(setup)).result  # type: ignore[no-any-return]

@@ -35,8 +35,7 @@ class PastedText(NamedTuple):
 
     @property
     def dialect(self) -> Dialect:
-        dialect: Dialect = ENGINES[self.engine].dialect
-        return dialect
+        return ENGINES[self.engine].dialect
 
     def running(self, telemetry: Telemetry) -> "PastedText":
         """As a server that started, with the pool that its metrics give if its log gives none."""

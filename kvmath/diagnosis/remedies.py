@@ -178,12 +178,12 @@ class Remedies:
             yield [setup.replace(**self._narrower_kv)]
 
     def _dearer_changes(self) -> Iterator[list[Deployment]]:
-        setup, deployment = self._setup, self._setup
-        if deployment.kv_dtype != "auto" and self._refusal(deployment):
+        setup = self._setup
+        if setup.kv_dtype != "auto" and self._refusal(setup):
             yield [setup.replace(kv_dtype="auto")]
         for dtype in narrower_weights(setup):
             yield [setup.replace(weight_dtype=dtype, **kv) for kv in ({}, self._narrower_kv)]
-        if deployment.kv_placement is None and any(getattr(m, "top_k", None) for m in view_of(deployment).mixers):
+        if setup.kv_placement is None and any(getattr(m, "top_k", None) for m in view_of(setup).mixers):
             yield [setup.replace(kv_placement=HiSparse("host-pcie5"))]
 
     @property

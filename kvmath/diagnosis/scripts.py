@@ -11,7 +11,6 @@ import yaml
 
 from .._core.errors import KvmathError, shown
 from ..engines import ENGINES
-from ..engines.dialect import Dialect
 from ..engines.lines import Argument, Line, parsed
 from ..engines.secrets import MASK, is_secret, masked
 from ..specs.files import LARGEST_YAML, read_text
@@ -91,7 +90,7 @@ class Script:
                 self._shell.call(function, None)
         if not self._commands:
             for engine, settings in self._settings[:1]:
-                self._execute([Word(word) for word in (*_dialect(engine).program.split(), "--config", "")], {})
+                self._execute([Word(word) for word in (*ENGINES[engine].dialect.program.split(), "--config", "")], {})
                 self._shell.files[""] = yaml.safe_dump(settings, sort_keys=False)
 
     def _script(self, text: str) -> None:
@@ -188,7 +187,7 @@ class Script:
     def _found(
         self, engine: str, image: str, program: list[Word], words: list[Word], variables: dict[str, str]
     ) -> Found:
-        shell, dialect = self._shell, _dialect(engine)
+        shell, dialect = self._shell, ENGINES[engine].dialect
 
         def spelled(word: Word) -> str:
             if re.match(r"([\w.-]+=)?\{.*\n", word.value):  # JSON over several rows
@@ -236,11 +235,6 @@ def listed(names: list[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def _dialect(engine: str) -> Dialect:
-    dialect: Dialect = ENGINES[engine].dialect
-    return dialect
-
-
 def _joined_rows(text: str) -> str:
     """Without whole rows of comments, which people leave between continued rows, and without the continuations."""
     return _CONTINUATION.sub(" ", re.sub(r"(?m)^[ \t]*#.*\n?|`#[^`\n]*`", "", text))
@@ -282,9 +276,9 @@ def _docker_run(values: list[str], outer: dict[str, str]) -> tuple[str, int, str
 def _engines_of_settings(node: dict[str, Any]) -> list[str]:
     """The engine whose `--config` file this is, if any: most keys are its flags, and one is only its own."""
     keys = {key.lstrip("-").replace("-", "_") for key in node}
-    names = {engine: {*_dialect(engine).names, *_dialect(engine).aliases} for engine in ENGINES}
+    names = {engine: {*ENGINES[engine].dialect.names, *ENGINES[engine].dialect.aliases} for engine in ENGINES}
     for engine in sorted(ENGINES, key=lambda engine: -len(keys & names[engine]))[:1]:
-        known = [key for key in keys if key in names[engine] or _dialect(engine).is_harmless(key)]
+        known = [key for key in keys if key in names[engine] or ENGINES[engine].dialect.is_harmless(key)]
         if 2 * len(known) >= len(keys) and any("_" in key for key in keys & names[engine]):
             return [engine]
     return []

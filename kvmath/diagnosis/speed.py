@@ -9,6 +9,7 @@ from .._core.errors import KvmathError
 from .._core.tables import Table
 from .._core.terms import plain
 from .._core.units import Quantity, measured
+from ..engines.lines import spelled
 from ..engines.startup import Startup
 from ..planning.layouts import layouts_of, replicated
 from ..serving.estimate import Estimate, estimate
@@ -68,7 +69,7 @@ class Speed:
             self.expected = self._estimate(self._setup)
         why = self._limit()
         self.limit = "prefill" if why == "queue" else why
-        flag = "--" + launch.pasted.dialect.settings["max_num_seqs"].replace("_", "-")
+        flag = spelled(launch.pasted.dialect.settings["max_num_seqs"])
         self.summary = f"{_LIMITS.get(why or '', '').format(flag=flag, slots=self._slots)} {self._pace()}".strip()
 
     def _load_of(self, startup: Startup) -> dict[str, Any]:

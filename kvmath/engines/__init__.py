@@ -1,7 +1,6 @@
 """Serving engines: what starts, and with what pool."""
 
 import re
-from typing import Any
 
 from .._core.errors import KvmathError, one_of, shown
 from .engine import Engine
@@ -10,7 +9,7 @@ from .vllm import Vllm
 
 __all__ = ["ENGINES", "Engine", "engine_of"]
 
-ENGINES: dict[str, Any] = {"vllm": Vllm, "sglang": Sglang}
+ENGINES: dict[str, type[Engine]] = {"vllm": Vllm, "sglang": Sglang}
 
 
 def engine_of(text: object = None) -> Engine:
@@ -20,5 +19,4 @@ def engine_of(text: object = None) -> Engine:
     found = re.fullmatch(r"([a-z]+?)[\s=_-]*(v?\d\S*)?", text.strip().lower()) if isinstance(text, str) else None
     if not found:
         raise KvmathError(f"engine: needs a name and an optional release, such as 'vllm 0.33', not {shown(text)}")
-    engine: Engine = ENGINES[one_of("engine", found[1], ENGINES)](found[2])
-    return engine
+    return ENGINES[one_of("engine", found[1], ENGINES)](found[2])

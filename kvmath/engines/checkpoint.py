@@ -1,13 +1,20 @@
-"""What both engines' launch lines share: a checkpoint whose weights are the deployment's, and a number of hosts."""
+"""What both engines share: a checkpoint whose weights are the deployment's, its slices, and a number of hosts."""
 
 import re
 from collections.abc import Iterator
 
 from ..specs.dtypes import weight_format
-from ..specs.model import is_quantized
+from ..specs.model import LayerGroup, is_quantized
 from ..specs.view import View
 
 FLOATS = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}  # as `--dtype` spells them
+FP8 = {"fp8", "fp8_e4m3"}
+FIRST_HOST = "FIRST_HOST_IP"
+NNODES_NOTE = (
+    f"A line with --nnodes is for the first host; put its address for {FIRST_HOST}. "
+    "Run it on each other host too, with that host's --node-rank"
+)
+_FP8_BLOCK = 128  # block FP8 has a scale for each square of this side
 PLACEHOLDER = re.compile(r"YOUR_(?:(\w+?)_)?CHECKPOINT_OF_(.+)")
 
 
@@ -34,6 +41,14 @@ def checkpoint_notes(view: View) -> Iterator[str]:
         if PLACEHOLDER.fullmatch(name := checkpoint_of(served)):
             weights = "that model's" if served.weight_dtype == "auto" else served.weight_dtype
             yield f"Replace {name} with a checkpoint that has {weights} weights."
+
+
+def scale_group(view: View, group: LayerGroup, block: str, methods: tuple[str, ...] = ("awq",)) -> int:
+    """The weights along a row that share a scale, which no slice may part: of block FP8, and of these `methods`."""
+    stored = group.formats.get(block, view.model.weight_dtype)
+    if view.weight_dtype != "auto" or not (stored and stored.group):
+        return 1
+    return _FP8_BLOCK if stored.group == _FP8_BLOCK**2 else stored.group if view.model.quant_method in methods else 1
 
 
 def hosts(view: View) -> int:

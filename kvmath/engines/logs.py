@@ -15,7 +15,7 @@ GIB = 2**30  # both engines print GiB, whether they write GB or GiB
 # Why a server stopped. `pool`: too little was left for KV. `busy`: the GPU was not as free as the line asked.
 # `states`: fewer recurrent states than requests. `context`: longer than the model's. `memory`: CUDA ran out.
 # `serving`: it did so in a request.
-Stop = Literal["pool", "busy", "states", "context", "memory", "serving", "other"]
+Stop = Literal["pool", "busy", "states", "context", "memory", "serving"]
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _ERROR = re.compile(

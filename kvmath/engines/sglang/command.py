@@ -6,7 +6,16 @@ from typing import Any
 
 from ...specs.deployment import USUAL_UTILIZATION
 from ...specs.view import View
-from ..checkpoint import FLOATS, checkpoint_notes, checkpoint_of, hosts, placeholder, quantizes_on_load
+from ..checkpoint import (
+    FIRST_HOST,
+    FLOATS,
+    NNODES_NOTE,
+    checkpoint_notes,
+    checkpoint_of,
+    hosts,
+    placeholder,
+    quantizes_on_load,
+)
 from ..lines import Line
 from ..startup import Role
 from .defaults import NEWEST, Release
@@ -56,7 +65,7 @@ def serve_command(view: View, release: Release, role: Role | None) -> str:
     if leaves_towers_out(view, release):
         flags["language_model_only"] = True
     if nodes > 1:
-        flags |= {"nnodes": nodes, "node_rank": 0, "dist_init_addr": "FIRST_HOST_IP:20000"}
+        flags |= {"nnodes": nodes, "node_rank": 0, "dist_init_addr": f"{FIRST_HOST}:20000"}
     line = flags_of(view).added_to(Line(DIALECT.program, []).edited(flags))
     return str(line.edited({"disaggregation_mode": role}) if role else line)
 
@@ -69,10 +78,7 @@ def command_notes(view: View, role: Role | None) -> Iterator[str]:
     if server.ranks < view.ranks:
         yield f"SGLang's replicas cannot span hosts, so run that line {view.ranks // server.ranks} times."
     if hosts(server) > 1:
-        yield (
-            "A line with --nnodes is for the first host; put its address for FIRST_HOST_IP. "
-            "Run it on each other host too, with that host's --node-rank."
-        )
+        yield f"{NNODES_NOTE}."
     if role:
         yield "Prefill and decode need SGLang's router in front. Servers on one host need their own GPUs and ports."
 

@@ -13,9 +13,9 @@ from ...specs.layers.attention import CompressedAttention, LatentAttention
 from ...specs.layers.recurrent import Kda, Recurrent
 from ...specs.spec import once_per_spec
 from ...specs.view import EngineArgs, View
+from ..checkpoint import FP8
 from .families import has, takes_media, vision_factor
-from .flags import attention_ranks as attention_ranks
-from .flags import flags_of
+from .flags import Flags, attention_ranks, flags_of
 
 OLDEST, NEWEST = (0, 4), (1, 0)
 Release = tuple[int, int]
@@ -49,7 +49,7 @@ def as_served(view: View) -> View:
             for group in model.layers
         ]
         model = model.replace(layers=tuple(layers))
-    fp8 = view.kv.name in ("fp8", "fp8_e4m3")
+    fp8 = view.kv.name in FP8
     if view.has(CompressedAttention) and (fp8 or kv == "auto"):
         kv = "fp8_ds_mla"
     elif view.has_sparse_mla and (fp8 or (kv == "auto" and blackwell)):
@@ -102,11 +102,10 @@ def _default_fraction(view: View, release: Release, args: EngineArgs) -> float:
         small = next((share for least, share in ((16, 0.79), (8, 0.81), (4, 0.85), (2, 0.87)) if gpus >= least), 0.88)
         return small if total <= 81920 else 1 - 13 * 1024 / total
 
-    flags, (chunk, batch) = flags_of(view), chunk_and_graph_batch(view, release)
+    flags = flags_of(view) if release >= NEWEST else Flags()  # none bore on it before
+    chunk, batch = chunk_and_graph_batch(view, release)
     chunk = args.max_num_batched_tokens * ranks if args.max_num_batched_tokens else chunk
-    role, deepep = (
-        (flags.disaggregation_mode, flags.moe_a2a_backend == "deepep") if release >= NEWEST else (None, False)
-    )
+    role, deepep = flags.disaggregation_mode, flags.moe_a2a_backend == "deepep"
     if release >= NEWEST and args.max_num_seqs:
         batch = args.max_num_seqs
     tokens = batch * (ranks if args.max_num_seqs else 1) * (view.draft_tokens + 1) if role == "decode" else chunk

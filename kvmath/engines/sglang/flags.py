@@ -8,11 +8,11 @@ from ...specs.layers.attention import CompressedAttention, LatentAttention
 from ...specs.model import LayerGroup
 from ...specs.spec import Flag, Spec, Whole, once_per_spec, real_between
 from ...specs.view import View
+from ..checkpoint import scale_group
 from ..dialect import Settings
 from ..lines import Line
 from .families import has
 
-_FP8_BLOCK = 128
 _VARIABLES = {name: f"SGLANG_{name.upper()}" for name in ("allow_overwrite_longer_context_len", "shared_expert_tp1")}
 
 
@@ -90,24 +90,11 @@ def mlp_slices(view: View, group: LayerGroup, flags: Flags) -> int:
     return 1 if whole else view.tp * attention_ranks(view)
 
 
-def scale_group(view: View, group: LayerGroup, block: str) -> int:
-    """The weights along a row that share a scale, which no slice may part."""
-    stored = group.formats.get(block, view.model.weight_dtype)
-    if view.weight_dtype != "auto" or not (stored and stored.group):
-        return 1
-    return _FP8_BLOCK if stored.group == _FP8_BLOCK**2 else stored.group if view.model.quant_method == "awq" else 1
-
-
 def cut_mlps(view: View, flags: Flags) -> Iterator[LayerGroup]:
     """The layers whose MLP makes no such slices."""
     for group in view.model.layers:
         if group.experts and not view.ep and has(view, "shared expert joins the sliced ones"):
             continue
-        slices = mlp_slices(view, group, flags)
-        if (
-            group.mlp
-            and group.mlp.width
-            and slices > 1
-            and group.mlp.width % (slices * scale_group(view, group, "mlp"))
-        ):
+        slices, width = mlp_slices(view, group, flags), group.mlp and group.mlp.width
+        if width and slices > 1 and width % (slices * scale_group(view, group, "mlp")):
             yield group

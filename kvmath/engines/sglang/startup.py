@@ -31,10 +31,11 @@ from ...specs.layers.recurrent import Recurrent
 from ...specs.view import EngineArgs, View, view_of
 from ..checkpoint import quantizes_on_load
 from ..log import StartupLog
+from ..logs import GIB
 from ..pool import Pool, Space
 from ..repacking import repacking_uncertainty
 from ..startup import BatchLimits, End, Sizing, Startup
-from .defaults import NEWEST, Release, kept_for_media, request_limit, static_fraction, uses_aiter
+from .defaults import AITER_CONTEXT, NEWEST, Release, kept_for_media, request_limit, static_fraction, uses_aiter
 from .families import has, vision_factor
 from .flags import attention_ranks, draft_method, flags_of
 from .loading import added_on_load
@@ -43,10 +44,9 @@ from .states import state_pool
 if TYPE_CHECKING:
     from . import Sglang
 
-_GIB = 2**30
-_CONTEXT, _COLLECTIVES, _AMD_COLLECTIVES = 0.6 * _GIB, 1.9 * _GIB, 3.8 * _GIB  # taken before the weights load
-_SYSTEM = 5.5 * _GIB  # the operating system's, on a DGX Spark
-_LEAST_SPARE, SAFE_SPARE = 0.5 * _GIB, 1.5 * _GIB  # outside the static share, for CUDA graphs and activations
+_CONTEXT, _COLLECTIVES, _AMD_COLLECTIVES = 0.6 * GIB, 1.9 * GIB, 3.8 * GIB  # taken before the weights load
+_SYSTEM = 5.5 * GIB  # the operating system's, on a DGX Spark
+_LEAST_SPARE, _SAFE_SPARE = 0.5 * GIB, 1.5 * GIB  # outside the static share, for CUDA graphs and activations
 
 
 @formula
@@ -68,12 +68,8 @@ def free_memory(view: View) -> Bytes:
     """On the tightest rank, before loading. An estimate, from logs."""
     collectives = _AMD_COLLECTIVES if view.gpu.vendor == "amd" else _COLLECTIVES
     linked = view.untraced().server_gpus > 1 and view.gpu.link_bandwidth is not None
-    taken = _CONTEXT + (collectives if linked else 0) + (_SYSTEM if _shares_with_cpu(view) else 0)
+    taken = _CONTEXT + (collectives if linked else 0) + (_SYSTEM if view.gpu.spec.system_memory else 0)
     return named("free_memory", "B", view.gpu.memory - solved("taken", "B", taken, view.gpus, view.gpu.memory))
-
-
-def _shares_with_cpu(view: View) -> bool:
-    return view.gpu.spec.host_bandwidth is None and view.gpu.architecture == "blackwell-rtx"
 
 
 def needs_fp8_checkpoint(view: View) -> bool:
@@ -92,9 +88,8 @@ def uncertainty(view: View, release: Release, args: EngineArgs) -> tuple[float, 
     less += plain(added_on_load(view, release, fp32_scales=True)) - usual
     more += usual - plain(added_on_load(view, release, fp32_scales=False))
     unsure_of_fraction = vision_factor(view) is None and args.mem_fraction_static is None
-    either = 0.3 * _GIB + memory * (
-        0.03 if _shares_with_cpu(view) or unsure_of_fraction or view.gpu.vendor == "amd" else 0.005
-    )
+    unsure = unsure_of_fraction or view.gpu.spec.system_memory or view.gpu.vendor == "amd"
+    either = 0.3 * GIB + memory * (0.03 if unsure else 0.005)
     return less + either, more + either
 
 
@@ -266,7 +261,7 @@ class StaticStartup(Startup):
 
     @property
     def is_safe(self) -> Any:
-        return self.spare >= SAFE_SPARE
+        return self.spare >= _SAFE_SPARE
 
     # The lines of its log
 
@@ -311,7 +306,7 @@ class SglangStartup(StartupLog):
             yield "Little is left outside the pools, so CUDA graphs or a long prefill may run out of memory."
         if startup.window_ratio < 1:
             yield f"Sliding-window layers get {startup.window_ratio:g} rows for each token; see swa_full_tokens_ratio."
-        if view.kv_cache_memory is None and uses_aiter(view) and context > 8192:
+        if view.kv_cache_memory is None and uses_aiter(view) and context > AITER_CONTEXT:
             yield "This takes AITER attention, with which SGLang scales the fraction by 0.85 beyond 8,192 tokens."
         if view.kv_cache_memory is None and vision_factor(view) is None and view.args.mem_fraction_static is None:
             yield "The default fraction falls with the size of the vision tower; this takes a usual one."

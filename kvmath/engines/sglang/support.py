@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from ...specs.layers.attention import CompressedAttention
 from ...specs.spec import once_per_spec
 from ...specs.view import View
+from ..checkpoint import FP8, scale_group
 from .defaults import NEWEST, Release
 from .families import has
-from .flags import attention_ranks, cut_mlps, draft_method, flags_of, mlp_slices, outruns_drafter, scale_group
+from .flags import attention_ranks, cut_mlps, draft_method, flags_of, mlp_slices, outruns_drafter
 
-_FP8 = ("fp8", "fp8_e4m3")
 _MOST_COMPRESSED_DRAFTS = 9  # that the rings of DeepSeek-V4's compressors hold
 
 
@@ -71,7 +71,7 @@ def _drafts(view: View, release: Release) -> Iterator[str]:
 
 
 def _kv_format(view: View, release: Release) -> Iterator[str]:
-    kv, formats = view.kv.name, ["bf16", *_FP8]
+    kv, formats = view.kv.name, ["bf16", *sorted(FP8)]
     if view.has_sparse_mla or view.has(CompressedAttention):
         formats.append("fp8_ds_mla")
         if view.gpu.architecture in ("turing", "ampere", "ada"):

@@ -12,12 +12,12 @@ from ...specs.layers.blocks import Mixer
 from ...specs.model import FP32_NOTE, is_quantized
 from ...specs.spec import once_per_spec
 from ...specs.view import View
+from ..checkpoint import FP8
 from .versions import Rules
 
 _16_BIT = {"bf16", "fp16"}
-_FP8 = {"fp8", "fp8_e4m3"}
 _PER_HEAD = {"fp8_per_token_head", "int8_per_token_head", "int4_per_token_head"}
-KV_DTYPES = _16_BIT | _FP8 | _PER_HEAD | {"fp32", "fp8_e5m2", "fp8_inc", "nvfp4", "fp8_ds_mla", "nvfp4_ds_mla"}
+KV_DTYPES = _16_BIT | FP8 | _PER_HEAD | {"fp32", "fp8_e5m2", "fp8_inc", "nvfp4", "fp8_ds_mla", "nvfp4_ds_mla"}
 KV_DTYPES |= TURBOQUANT.keys()
 WITHOUT_FP8 = ("turing", "ampere")
 FROM_HOPPER = ("hopper", "blackwell", "blackwell-rtx")
@@ -79,15 +79,15 @@ def _order(view: View, mixer: Mixer, rules: Rules) -> Iterator[Backend]:
 
 def _for_gqa(view: View, mixer: Attention, rules: Rules) -> Iterator[Backend]:
     gpu, head, images = view.gpu.architecture, mixer.head_dim, attends_within_images(view)
-    triton = _16_BIT | _FP8 | _PER_HEAD | {"fp32", "fp8_e5m2"}
+    triton = _16_BIT | FP8 | _PER_HEAD | {"fp32", "fp8_e5m2"}
     if gpu in WITHOUT_FP8:
         triton = {name for name in triton if not name.startswith("fp8")}
     if mixer.value_dim not in (None, head):
         takes_fp8 = gpu in ("ada", "blackwell-rtx") or (gpu == "hopper" and rules.unlike_widths_take_fp8_on_hopper)
-        yield Backend("DIFFKV", _16_BIT | _FP8 if takes_fp8 else _16_BIT)
+        yield Backend("DIFFKV", _16_BIT | FP8 if takes_fp8 else _16_BIT)
         return
 
-    flashinfer = _16_BIT | _FP8 | {"fp8_e5m2"}
+    flashinfer = _16_BIT | FP8 | {"fp8_e5m2"}
     if gpu == "blackwell" or (rules.nvfp4_kv_before_blackwell and head > 64 and not mixer.sinks):
         flashinfer |= {"nvfp4"}
     if head not in (64, 128, 256, 512) or (images and (gpu == "blackwell" or not rules.flashinfer_takes_images)):
@@ -95,12 +95,12 @@ def _for_gqa(view: View, mixer: Attention, rules: Rules) -> Iterator[Backend]:
 
     if gpu == "blackwell":
         if images and head >= 256:
-            yield Backend("TRITON_FLASHINFER", _16_BIT | _FP8, 64)
+            yield Backend("TRITON_FLASHINFER", _16_BIT | FP8, 64)
         yield Backend("FLASHINFER", flashinfer)
-        yield Backend("FLASH_ATTN", _16_BIT | _FP8)
+        yield Backend("FLASH_ATTN", _16_BIT | FP8)
     elif gpu == "hopper":
         yield Backend("FLASH_ATTN", _16_BIT)
-        yield Backend("FLASH_ATTN", set() if images and head < 256 else _FP8, 64 if head == 512 else 16)
+        yield Backend("FLASH_ATTN", set() if images and head < 256 else FP8, 64 if head == 512 else 16)
         yield Backend("FLASHINFER", flashinfer)
     elif view.model.family.startswith("gemma4"):  # its two widths of head must share a backend
         yield Backend("FLASHINFER", flashinfer & {"nvfp4"})
@@ -116,11 +116,11 @@ def _for_mla(view: View, mixer: LatentAttention) -> Iterator[Backend]:
     gpu = view.gpu.architecture
     if mixer.kv_rank + mixer.rope_dim in (320, 512, 576):
         if gpu == "blackwell":
-            yield Backend("FLASHINFER_MLA", _16_BIT | _FP8, 32)
+            yield Backend("FLASHINFER_MLA", _16_BIT | FP8, 32)
         if gpu == "hopper":
             yield Backend("FLASH_ATTN_MLA", _16_BIT)
-            yield Backend("FLASHMLA", _FP8, 64)
-    yield Backend("TRITON_MLA", _16_BIT if gpu in WITHOUT_FP8 else _16_BIT | _FP8)
+            yield Backend("FLASHMLA", FP8, 64)
+    yield Backend("TRITON_MLA", _16_BIT if gpu in WITHOUT_FP8 else _16_BIT | FP8)
 
 
 def _for_sparse_mla(view: View, mixer: LatentAttention) -> Iterator[Backend]:
@@ -136,10 +136,10 @@ def _for_sparse_mla(view: View, mixer: LatentAttention) -> Iterator[Backend]:
         if view.pcp == 1 or view.dcp == 1:
             if heads * view.dcp in (8, 16, 32, 64):
                 yield Backend("FLASH_ATTN_MLA_SPARSE_FA4", {"bf16"}, 64, stride_rows=64)
-            yield Backend("FLASHINFER_MLA_SPARSE", _16_BIT | _FP8, 64, stride_rows=32)
+            yield Backend("FLASHINFER_MLA_SPARSE", _16_BIT | FP8, 64, stride_rows=32)
         yield Backend("FLASHMLA_SPARSE", {"bf16", "fp8", "fp8_ds_mla", "nvfp4_ds_mla"}, 64, packs=True)
     if gpu == "blackwell-rtx":
-        yield Backend("FLASHINFER_MLA_SPARSE_SM120", _FP8 | {"fp8_ds_mla"}, 64, dcp=False, packs=True)
+        yield Backend("FLASHINFER_MLA_SPARSE_SM120", FP8 | {"fp8_ds_mla"}, 64, dcp=False, packs=True)
 
 
 @once_per_spec
@@ -150,7 +150,7 @@ def as_served(view: View, rules: Rules) -> View:
         view = view.replace(model=view.model.replace(dtype=dtype, notes=notes))
     if (kv_dtype := _kv_dtype(view, rules)) != view.kv_dtype:
         view = view.replace(kv_dtype=kv_dtype)
-    if view.has_sparse_mla and view.kv.name in _FP8 and (backend := main_backend(view, rules)).name:
+    if view.has_sparse_mla and view.kv.name in FP8 and (backend := main_backend(view, rules)).name:
         return view.replace(kv_dtype="fp8_ds_mla" if backend.packs else "fp8_e4m3")
     return view
 

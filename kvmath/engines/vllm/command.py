@@ -9,17 +9,16 @@ from ..._core.terms import plain
 from ...formulas.hierarchy.placement import placement_of
 from ...specs.layers.recurrent import Recurrent
 from ...specs.view import View
-from ..checkpoint import FLOATS, checkpoint_notes, checkpoint_of, hosts, quantizes_on_load
+from ..checkpoint import FIRST_HOST, FLOATS, NNODES_NOTE, checkpoint_notes, checkpoint_of, hosts, quantizes_on_load
 from ..lines import Line, written
+from ..logs import GIB
 from ..startup import Role
 from .backends import as_served
 from .paging import host_pools
 from .reading import DEGREE_FLAGS, DIALECT
 from .versions import Rules
 
-_GIB = 2**30
 _KV_ROLES = {"prefill": "kv_producer", "decode": "kv_consumer"}
-_FIRST_HOST = "FIRST_HOST_IP"
 
 Flags = dict[str, Any]  # True is a switch, and a false value is left out
 
@@ -39,10 +38,7 @@ def command_notes(view: View, rules: Rules, role: Role | None) -> Iterator[str]:
     if view.lookup_tier:
         yield "The line does not set up lookup_tier. vLLM keeps Engram tables in host memory: see its --engram-config."
     if "nnodes" in (nodes := _nodes(view, rules)):
-        yield (
-            f"A line with --nnodes is for the first host; put its address for {_FIRST_HOST}. "
-            "Run it on each other host too, with that host's --node-rank and --headless."
-        )
+        yield f"{NNODES_NOTE} and --headless."
     elif nodes:
         yield "A line with a ray backend needs its hosts joined in a Ray cluster first."
     if role:
@@ -68,7 +64,7 @@ def _nodes(view: View, rules: Rules) -> Flags:
     if nodes == 1:
         return {}
     if rules.has_nnodes and view.gpu.architecture != "tpu":
-        return {"nnodes": nodes, "node-rank": "0", "master-addr": _FIRST_HOST}
+        return {"nnodes": nodes, "node-rank": "0", "master-addr": FIRST_HOST}
     if view.ranks == 1:
         return {"distributed-executor-backend": "ray"}
     return {"data-parallel-backend": "ray", "data-parallel-size-local": max(view.ranks // nodes, 1)}
@@ -98,7 +94,7 @@ def _extras(view: View) -> Flags:
         flags |= {"enable-lora": True, "max-loras": lora.adapters, "max-lora-rank": lora.rank}
         flags["fully-sharded-loras"] = lora.fully_sharded
     if view.weight_offload is not None:
-        flags["cpu-offload-gb"] = f"{plain(view.weight_offload) / _GIB:g}"
+        flags["cpu-offload-gb"] = f"{plain(view.weight_offload) / GIB:g}"
     return flags | {"language-model-only": bool(view.model.tower_parameters) and not view.deployment.towers}
 
 
@@ -107,7 +103,7 @@ def _connectors(view: View, rules: Rules, side: Role | None) -> Flags:
     role, placement = _KV_ROLES.get(side or ""), placement_of(view)
     connectors: list[dict[str, Any]] = [{"kv_connector": "NixlConnector", "kv_role": role}] if role else []
     if placement.tier:
-        pool = {"host_pool_gib": math.floor(plain(placement.tier.capacity_of(view)) / host_pools(view, rules) / _GIB)}
+        pool = {"host_pool_gib": math.floor(plain(placement.tier.capacity_of(view)) / host_pools(view, rules) / GIB)}
         connectors.append(
             {"kv_connector": "HiSparseConnector", "kv_role": "kv_both", "kv_connector_extra_config": pool}
         )

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ..._core.dimensions import TOKEN, Bytes, Constant, Count, Tokens
 from ..._core.terms import formula, maximum, minimum, plain
+from ...formulas.kv_cache import NO_BYTES
 from ...specs.view import View
 from ..checkpoint import hosts
 from .versions import Rules
@@ -20,7 +21,6 @@ HIGH_THROUGHPUT, LOW_LATENCY = "deepep_high_throughput", "deepep_low_latency"
 ALL_TO_ALL = ("allgather_reducescatter", HIGH_THROUGHPUT, LOW_LATENCY)
 LOW_LATENCY_TOKENS = 256  # its default batch from 0.20, and before that the chunk that its experts took
 
-_NONE = Constant(0, "B")
 _CHUNK = Constant(16384, "token")
 _VALUE = Constant(2, "B")
 _IN_AND_OUT = Constant(4, "B")  # a 16-bit buffer in, and one out
@@ -33,9 +33,9 @@ _MOST_DOUBT = 3 * 2**30  # logs of the default all-to-all took up to 3.9 GiB mor
 class ExpertBuffers(NamedTuple):
     """On one GPU. `fewer` and `more` are the bytes by which a server may differ."""
 
-    workspace: Bytes = _NONE  # kept, and shared with attention
-    in_layer: Bytes = _NONE  # allocated for each call
-    all_to_all: Bytes = _NONE  # outside torch
+    workspace: Bytes = NO_BYTES  # kept, and shared with attention
+    in_layer: Bytes = NO_BYTES  # allocated for each call
+    all_to_all: Bytes = NO_BYTES  # outside torch
     fewer: float = 0
     more: float = 0
 
@@ -64,7 +64,7 @@ def expert_buffers(view: View, rules: Rules, tokens: Tokens, backend: str | None
         tokens, slots = tokens if rules.minor >= 20 else LOW_LATENCY_TOKENS * TOKEN, view.expert_slots(experts)
         rows = _room_in_every_expert(tokens, slots, maximum(hidden, 2 * experts.width) + experts.width, _VALUE)
         heap = _room_in_every_expert(tokens, slots, hidden, _LOW_LATENCY_SLOT)
-        return ExpertBuffers(rows, _NONE, _DEEPEP_BUFFER + heap, more=_MOST_DOUBT)
+        return ExpertBuffers(rows, NO_BYTES, _DEEPEP_BUFFER + heap, more=_MOST_DOUBT)
 
     def routed(gathered: Tokens, per_value: Bytes = _IN_AND_OUT) -> Bytes:
         if rules.minor < 18:  # experts took a chunk at a time, and from 0.12 DP ranks with EP reserved a whole one
@@ -74,12 +74,12 @@ def expert_buffers(view: View, rules: Rules, tokens: Tokens, backend: str | None
     if backend == HIGH_THROUGHPUT:  # midway between an even spread, and every token's experts on one GPU
         even, skewed = routed(tokens), routed(tokens * view.ranks)
         doubt, links = plain(skewed - even) / 2, 1 if hosts(view.untraced()) == 1 else 2
-        return ExpertBuffers((even + skewed) / 2, _NONE, links * _DEEPEP_BUFFER, doubt, doubt)
-    kept: Bytes = _NONE
+        return ExpertBuffers((even + skewed) / 2, NO_BYTES, links * _DEEPEP_BUFFER, doubt, doubt)
+    kept: Bytes = NO_BYTES
     if view.gpu.architecture == "blackwell":  # the largest graph keeps buffers of its own
         for_call = routed((tokens + largest_graph * TOKEN) * view.ranks, _FLASHINFER_ROUTED)
     else:
         rows, others = routed(tokens * view.ranks), _others_batches(tokens, view.ranks, hidden)
-        kept, for_call = (rows, others) if rules.minor >= 11 else (_NONE, rows + others)
+        kept, for_call = (rows, others) if rules.minor >= 11 else (NO_BYTES, rows + others)
     doubt = min(0.25 * plain(kept + for_call), _MOST_DOUBT) if is_shared else 0
     return ExpertBuffers(kept, for_call, more=doubt)

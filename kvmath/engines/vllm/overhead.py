@@ -12,16 +12,17 @@ import numpy as np
 
 from ..._core.dimensions import TOKEN, Bytes, BytesPerToken, Constant, Count, Tokens
 from ..._core.terms import add_up, by_degree, formula, if_at_most, largest_of, maximum, named, plain, solved
+from ...formulas.kv_cache import NO_BYTES
 from ...specs.hardware_views import GpuView
 from ...specs.layers.attention import CompressedAttention, LatentAttention
 from ...specs.view import View
+from ..logs import GIB
 from ..repacking import Tiles, repacking, repacking_uncertainty
 from ..startup import BatchLimits
 from .experts import HIGH_THROUGHPUT, expert_buffers
 from .versions import Rules
 
-_MIB, _GIB = 2**20, 2**30
-_NONE = Constant(0, "B")
+_MIB = 2**20
 _UNSORTED_LOGIT = Constant(14, "B")  # a logit, and the sampler's fp32 copies of it
 _KEPT_HIDDEN = Constant(6, "B")  # for each token and hidden value: the pass's results, which outlive it
 _LIVE_HIDDEN = Constant(14, "B")  # the same at a layer's peak
@@ -30,8 +31,8 @@ _INDEX_KEY = Constant(132, "B/token")
 _UNPACKED_ROW = Constant(1152, "B/token")  # an fp8 MLA row in 16 bits
 _SPLIT_TOKENS = 512  # that Triton's MLA kernel gives to one split
 _FP32 = Constant(4, "B")
-_ENCODER_PEAK = Constant(1.8 * _GIB, "B")  # of a vision tower on its largest image
-_FUSED_ALL_REDUCE = Constant(1.85 * _GIB, "B")  # FlashInfer's buffers, with NCCL's
+_ENCODER_PEAK = Constant(1.8 * GIB, "B")  # of a vision tower on its largest image
+_FUSED_ALL_REDUCE = Constant(1.85 * GIB, "B")  # FlashInfer's buffers, with NCCL's
 _GRAPH, _GRAPH_LAYER = Constant(10 * _MIB, "B"), Constant(0.3 * _MIB, "B")
 
 
@@ -68,9 +69,9 @@ def _profiling(minor: int) -> Profiling:
 
 def batch_limits(gpu: GpuView, rules: Rules) -> BatchLimits:
     memory = plain(gpu.memory)
-    if memory < 70 * _GIB or gpu.architecture == "ampere" or gpu.spec.system_memory:
+    if memory < 70 * GIB or gpu.architecture == "ampere" or gpu.spec.system_memory:
         return BatchLimits(2048, 256)
-    return BatchLimits(16384 if memory >= 160 * _GIB and rules.larger_batches_on_large_gpus else 8192, 1024)
+    return BatchLimits(16384 if memory >= 160 * GIB and rules.larger_batches_on_large_gpus else 8192, 1024)
 
 
 def _tiles(gpu: GpuView, rules: Rules) -> Tiles:
@@ -129,7 +130,7 @@ class Profile:
         self._parts = parts = {
             "peak_activation": peak,
             "workspace": largest_of("workspace", "B", workspaces),
-            "runtime": Constant((self._how.runtime + (0.9 if view.gpu.vendor == "amd" else 0)) * _GIB, "B"),
+            "runtime": Constant((self._how.runtime + (0.9 if view.gpu.vendor == "amd" else 0)) * GIB, "B"),
             "link_buffers": self._link_buffers() + experts.all_to_all if all_to_all else self._link_buffers(),
             "graphs": self._graphs(),
             "repacking": repacking(view, _tiles(view.gpu, rules)),
@@ -137,7 +138,7 @@ class Profile:
         }
         self.estimate = add_up("overhead", "B", parts)
         self.repacking = parts["repacking"]
-        self.reserved_on_load = workspaces.get("unpacked_rows", _NONE)  # so it counts in "Model loading took"
+        self.reserved_on_load = workspaces.get("unpacked_rows", NO_BYTES)  # so it counts in "Model loading took"
 
     def _peak_activation(self, experts: Bytes) -> Bytes:
         view, per_logit = self._view, Constant(self._how.per_logit, "B")
@@ -174,11 +175,11 @@ class Profile:
         """Of collectives over NVLink or its like. Cards on PCIe show none."""
         view, how = self._view, self._how
         if view.gpu.link_bandwidth is None or self._on_tpu:
-            return _NONE
-        usual = Constant(how.link_buffers * _GIB, "B")
+            return NO_BYTES
+        usual = Constant(how.link_buffers * GIB, "B")
         fuses = how.fuses_all_reduce and view.gpu.architecture in ("hopper", "blackwell") and not self._eager
         sharing = view.expert_tp_groups if view.experts and self._rules.minor < 11 else view.pcp
-        without_tp = by_degree(sharing, 1, lambda: _NONE, lambda: usual)
+        without_tp = by_degree(sharing, 1, lambda: NO_BYTES, lambda: usual)
         return by_degree(view.tp, 1, lambda: without_tp, lambda: _FUSED_ALL_REDUCE if fuses else usual)
 
     @property
@@ -189,7 +190,7 @@ class Profile:
     def _graphs(self) -> Bytes:
         """vLLM captures 1, 2 and 4 tokens, every 8 to 256, and then every 16."""
         if not (largest := self._largest_graph):
-            return _NONE
+            return NO_BYTES
         view = self._plain
         layers = named("stage_layers", "", sum(group.count for group in self._view.groups if group.mixer) / view.pp)
         if view.pp > 1:  # stages hold whole layers, so a formula in their number would move only this
@@ -202,15 +203,15 @@ class Profile:
     def _margin(self, peak_activation: Bytes) -> Bytes:
         view = self._view
         if not self._how.sizes_after_warm_up or self._on_tpu or view.kv_cache_memory is not None:
-            return _NONE
-        least_free = maximum(0.75 * peak_activation, Constant((3 if view.gpu.vendor == "amd" else 1) * _GIB, "B"))
+            return NO_BYTES
+        least_free = maximum(0.75 * peak_activation, Constant((3 if view.gpu.vendor == "amd" else 1) * GIB, "B"))
         return _margin(self.before_baseline, least_free, view.gpu.memory, view.utilization)
 
     @property
     def before_baseline(self) -> Bytes:
         """What is taken before vLLM starts to count: the CUDA context, the communicators, and the system's share."""
-        view, context = self._view, Constant(0.5 * _GIB, "B")
-        with_others = Constant((1 if view.gpu.link_bandwidth is None else 3) * _GIB, "B")
+        view, context = self._view, Constant(0.5 * GIB, "B")
+        with_others = Constant((1 if view.gpu.link_bandwidth is None else 3) * GIB, "B")
         own: Bytes = by_degree(view.server_gpus, 1, lambda: context, lambda: with_others)
         return own if view.gpu.system_memory is None else own + view.gpu.system_memory
 
@@ -223,18 +224,18 @@ class Profile:
         """Any log may differ by 0.3 GiB and 10%. The range is wider where few logs were checked."""
         view, gpu, estimate = self._plain, self._plain.gpu, plain(self.estimate)
         fewer, more = repacking_uncertainty(view, _tiles(gpu, self._rules))
-        usual = 0.3 * _GIB + 0.1 * (estimate - plain(self.repacking)) + 0.25 * plain(self._parts["graphs"])
+        usual = 0.3 * GIB + 0.1 * (estimate - plain(self.repacking)) + 0.25 * plain(self._parts["graphs"])
         if self._how.per_logit > _UNSORTED_LOGIT:  # some builds sample with FlashInfer, which does not sort
-            fewer += min(self._requests * plain(view.vocab) * (self._how.per_logit - _UNSORTED_LOGIT), _GIB)
+            fewer += min(self._requests * plain(view.vocab) * (self._how.per_logit - _UNSORTED_LOGIT), GIB)
         uncertainties = [more, self._experts.more]
         if self._is_sparse:
-            uncertainties.append(2 * _GIB)
+            uncertainties.append(2 * GIB)
         if view.has_towers:  # profiled on the largest video that their processor allows
-            uncertainties.append(2.5 * _GIB)
+            uncertainties.append(2.5 * GIB)
         if view.draft_tokens:
             uncertainties.append(0.5 * plain(self._parts["peak_activation"] + self._parts["graphs"]))
         if gpu.vendor != "nvidia" or gpu.spec.system_memory:
-            uncertainties.append(3 * _GIB)
+            uncertainties.append(3 * GIB)
         more = sum(uncertainty**2 for uncertainty in uncertainties) ** 0.5  # their causes are independent
         ends = {"best": maximum(estimate - usual - fewer - self._experts.fewer, 0), "worst": estimate + usual + more}
         return {end: solved(f"{end}_overhead", "B", size, self.estimate, self._view.gpus) for end, size in ends.items()}

@@ -91,7 +91,7 @@ def paging_of(view: View, rules: Rules, prefix_caching: bool) -> Paging:
         paging = _compressed_paging(cached, rules)
     else:
         tokens = block_tokens(cached, rules, prefix_caching=prefix_caching)
-        kinds, shards = _kinds(cached, rules)[0], token_shards(view, rules)
+        kinds, shards = _kinds(cached, rules)[0], view.dcp * view.pcp if rules.pcp_shards_kv else view.dcp
         if placement_of(cached).tier:
             paging = _hisparse_paging(cached, rules, tokens)
         elif len({kind._replace(row=0) for kind in kinds}) > 1 or any(kind.state for kind in kinds):
@@ -103,10 +103,6 @@ def paging_of(view: View, rules: Rules, prefix_caching: bool) -> Paging:
             return Paging(sizes, tokens, 1, [_reserve(next(iter(kinds)), 1, tokens)], shards=shards)
     # Padding and grouping follow from the layout by no formula.
     return paging._replace(block_bytes=[solved("block_bytes", "B", size, view.gpus) for size in paging.block_bytes])
-
-
-def token_shards(view: View, rules: Rules) -> int:
-    return view.dcp * view.pcp if rules.pcp_shards_kv else view.dcp
 
 
 def host_pools(view: View, rules: Rules) -> int:

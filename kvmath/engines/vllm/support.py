@@ -8,14 +8,13 @@ from ...formulas.hierarchy.placement import placement_of
 from ...formulas.kv_cache import stage_caches
 from ...specs.layers.attention import Attention, CompressedAttention, LatentAttention
 from ...specs.layers.recurrent import DeltaNet, Mamba2
-from ...specs.model import LayerGroup
 from ...specs.spec import once_per_spec, required
 from ...specs.view import View
+from ..checkpoint import scale_group
 from .backends import KV_DTYPES, WITHOUT_FP8, as_cached, as_served, attends_within_images, backends, main_backend
 from .versions import Rules
 
 _MOST_HOT_ROWS = 32_768
-_FP8_BLOCK = 128  # block FP8 has a scale for each square of this side
 _VOCAB_PADDING = 64
 _LORA_RANKS = 1, 8, 16, 32, 64, 128, 256, 320, 512
 _VIDEO_TOKENS = 2496  # Gemma 4's longest: 32 frames of 78
@@ -120,7 +119,7 @@ def _slices(view: View, rules: Rules) -> Iterator[str]:
     """A GPU's slice of a feed-forward matrix must hold whole groups of weights, each with its own scale."""
     for group in view.model.layers:
         if group.experts and not view.ep and view.expert_gpus > 1:
-            unit, ways = _scale_group(view, group, "experts"), view.expert_gpus
+            unit, ways = scale_group(view, group, "experts", ("awq", "gptq")), view.expert_gpus
             if _quant_method(view) in ("awq", "gptq"):  # Triton's kernels copy a scale to finer groups
                 unit = min(unit, 32)
             elif view.gpu.architecture not in WITHOUT_FP8:
@@ -130,19 +129,9 @@ def _slices(view: View, rules: Rules) -> Iterator[str]:
         # Shared experts are copied where DP ranks share whole experts, and DeepSeek-V4 pads its own.
         exempt = group.experts and ((view.ep and view.ranks > 1) or isinstance(group.mixer, CompressedAttention))
         if group.mlp and group.mlp.width and view.tp > 1 and not exempt:
-            unit = _scale_group(view, group, "mlp")
+            unit = scale_group(view, group, "mlp")
             if group.mlp.width % (view.tp * unit):
                 yield f"the {group.mlp.width}-wide MLP makes no {view.tp} equal slices in steps of {unit}"
-
-
-def _scale_group(view: View, group: LayerGroup, block: str) -> int:
-    stored = group.formats.get(block, view.model.weight_dtype)
-    if view.weight_dtype != "auto" or not (stored and stored.group):
-        return 1
-    if stored.group == _FP8_BLOCK**2:
-        return _FP8_BLOCK
-    method = view.model.quant_method
-    return stored.group if method == "awq" or (method, block) == ("gptq", "experts") else 1
 
 
 def _drafts_and_lora(view: View, rules: Rules) -> Iterator[str]:
