@@ -281,6 +281,29 @@ def test_the_margin_is_the_cuda_context_and_a_gib():
     assert overhead(1) - overhead(0.9) == pytest.approx(0.5 + 1)
 
 
+def test_a_large_peak_keeps_three_quarters_of_itself_free():
+    """KV_CACHE_MARGIN_FRACTION is 0.75. Twice the batch adds its peak once below the margin, and 1.75 times at it."""
+
+    def growth(share):
+        layout = {"gpu_memory_utilization": share}
+        small, large = (start("llama-3.1-8b", "h100", layout, "0.35", max_num_batched_tokens=n) for n in ("32K", "64K"))
+        return gib(large.overhead - small.overhead)
+
+    assert growth(1) == pytest.approx(1.75 * growth(0.8))
+
+
+def test_graphs_are_captured_for_the_drafts_too():
+    """vLLM captures up to 2 x requests x (1 + drafts) tokens: 1, 2, 4, 8 and 16, and with 3 drafts 6 more up to 64."""
+
+    def graphs(drafts):
+        server = "llama-3.1-8b", "h100", {"draft_tokens": drafts}, "0.33"
+        return gib(
+            start(*server, max_num_seqs=8).overhead - start(*server, max_num_seqs=8, enforce_eager=True).overhead
+        )
+
+    assert graphs(3) / graphs(0) == pytest.approx(11 / 5)
+
+
 def test_tritons_padding_of_gpt_oss_matrix_by_matrix():
     """Gate and up grow from 2,880 square to 2,944 square, and down to 3,072 by 2,944, at 4.25 bits a weight."""
     padding = 36 * 128 * (2 * 2944**2 + 3072 * 2944 - 3 * 2880**2) * 4.25 / 8

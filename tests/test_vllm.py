@@ -6,6 +6,7 @@ from support import GIB
 
 import kvmath as km
 from kvmath.engines import engine_of
+from kvmath.engines.startup import start
 from kvmath.specs.view import view_of
 
 # From public start-up logs: the first six in llm-d-incubation/llm-d-planner (accuracy/results/v0.19.0/logs), the next
@@ -132,6 +133,7 @@ def flag(words, name):
         ("h100", {"dp": 12, "ep": True}, "2"),
         ("h100", {"tp": 2, "pp": 3, "dp": 2}, "2"),
         ("h100", {"dp": 32, "replicas": 4, "ep": True}, None),
+        ("h100", {"tp": 4, "dp": 3}, "3"),  # two hosts of 6 GPUs would cut a rank in two
         ("gb200", {"tp": 8}, "2"),
     ],
 )
@@ -222,3 +224,25 @@ def test_a_later_release_gets_the_newest_rules(version):
     assert later.tokens_per_rank == newest.tokens_per_rank
     assert any("newest" in note for note in later.notes)
     assert not any("newest" in note for note in newest.notes)
+
+
+def started(deployment, context, role=None):
+    return start(engine_of("vllm 0.35"), view_of(deployment), context, role)
+
+
+def test_under_dcp_a_prefix_is_found_in_blocks_of_all_the_shards():
+    """`resolve_kv_cache_block_sizes`: the scheduler's block is the 64 tokens of a block x dcp."""
+    pool = started(km.Deployment("deepseek-v3", "h200", tp=8, dcp=8), 8192).likely.pool
+    assert [pool.hit(tokens) for tokens in (511, 512, 1000)] == [0, 512, 512]
+
+
+def test_a_decode_servers_batch_has_room_to_verify_every_request():
+    wide = km.Deployment("deepseek-v3", "gb200", dp=64, ep=True, draft_tokens=3, max_num_seqs=512)
+    assert started(wide, 4096, "decode").limits == (512 * (1 + 3), 512)
+
+
+def test_requests_shares_fill_the_pool_at_the_count_that_it_holds():
+    """Gemma's windows take more while a request prefills, and that room is no request's share."""
+    pool = started(km.Deployment("gemma-3-27b", "h100", kv_cache_memory="12 GiB"), 16384).likely.pool
+    held = pool.requests(16384)
+    assert held * pool.share(16384) <= 1 < (held + 1) * pool.share(16384)
