@@ -271,3 +271,20 @@ def test_leaving_towers_out_is_advised_only_where_it_works(family, engine, advis
     notes = km.capacity(km.Deployment(model, "h200"), context=99, engine=engine).notes
     (note,) = (note for note in notes if "include the vision" in note)
     assert ("--language-model-only" in note) == advised
+
+
+def test_loading_copies_mlas_up_projection_whatever_its_format():
+    """The wheel built 96,822,527,696 B of parameters. `post_load_weights` then makes w_kc and w_vc, in 16 bits."""
+    copies = 61 * 128 * 512 * (128 + 128) * 2
+    fp8 = km.sglang_startup(km.Deployment("deepseek-v3.2", "h200", dp=8, ep=True))
+    assert fp8.weights.magnitude == pytest.approx(96_822_527_696 + copies, rel=0.002)
+    bf16 = km.Deployment("deepseek-v3", "b300", tp=8, weight_dtype="bf16")
+    added = km.sglang_startup(bf16).weights - km.capacity(bf16, engine="sglang").weights
+    assert added.magnitude == pytest.approx(copies / 8)
+
+
+def test_at_most_half_as_many_requests_run_as_the_pool_has_tokens():
+    """`resolve_max_num_reqs`. A token of Llama 3.1 8B takes 128 KiB, so the pool has 1,024."""
+    assert (
+        km.sglang_startup(km.Deployment("llama-3.1-8b", "h100", kv_cache_memory="128 MiB")).max_running_requests == 512
+    )

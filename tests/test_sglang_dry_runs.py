@@ -7,7 +7,7 @@ from support import ROOT, TINY
 
 import kvmath as km
 from kvmath.engines import engine_of
-from kvmath.engines.repacking import repacking
+from kvmath.engines.repacking import Tiles, repacking
 from kvmath.specs.view import view_of
 
 RUNS = [json.loads(line) for line in (ROOT / "tests" / "sglang_dry_runs.jsonl").read_text().splitlines()]
@@ -38,7 +38,9 @@ WEIGHED = [
 
 @pytest.mark.parametrize("run", WEIGHED, ids=name)
 def test_the_parameters_before_repacking_are_sglangs(run):
-    weights = km.sglang_startup(deployment(run)).weights.magnitude - repacking(view_of(deployment(run)))
+    weights = km.sglang_startup(deployment(run)).weights.magnitude - repacking(
+        view_of(deployment(run)), always_copies=True
+    )
     assert weights == pytest.approx(run["parameter_bytes"], rel=0.015)
 
 

@@ -45,13 +45,16 @@ def _absorbed_copies(heads: Count, tp: Count, kv_rank: Count, nope_dim: Count, v
 
 
 @once_per_spec
-def repacking(view: View, tiles: Tiles = _MARLIN, fp32_scales: bool = False) -> Bytes:
-    """On one GPU of the stage where it is most. With `fp32_scales`, MXFP4 experts also keep their scales in fp32."""
+def repacking(view: View, tiles: Tiles = _MARLIN, fp32_scales: bool = False, always_copies: bool = False) -> Bytes:
+    """On one GPU of the stage where it is most.
+
+    With `fp32_scales`, MXFP4 experts also keep their scales in fp32. With `always_copies`, MLA copies a 16-bit
+    `kv_b_proj` too.
+    """
 
     def on_stage(stage: Stage) -> Bytes:
-        added = [
-            count * size for place, count in stage.layers.items() for size in _added(view, place, tiles, fp32_scales)
-        ]
+        each = {place: _added(view, place, tiles, fp32_scales, always_copies) for place in stage.layers}
+        added = [count * size for place, count in stage.layers.items() for size in each[place]]
         return total(added) if added else Constant(0, "B")
 
     return folded(
@@ -59,10 +62,10 @@ def repacking(view: View, tiles: Tiles = _MARLIN, fp32_scales: bool = False) -> 
     )
 
 
-def _added(view: View, place: int, tiles: Tiles, fp32_scales: bool) -> Iterator[Bytes]:
+def _added(view: View, place: int, tiles: Tiles, fp32_scales: bool, always_copies: bool) -> Iterator[Bytes]:
     """To one layer of a group."""
     mixer, experts = view.groups[place].mixer, view.groups[place].experts
-    if isinstance(mixer, LatentAttention) and _format(view, place, "mixer", "kv_b_proj").bits < 16:
+    if isinstance(mixer, LatentAttention) and (always_copies or _format(view, place, "mixer", "kv_b_proj").bits < 16):
         yield _absorbed_copies(mixer.heads, view.tp, mixer.kv_rank, mixer.nope_dim, mixer.value_dim)
     if experts and _is_mxfp4(_format(view, place, "experts", "down_proj")):
         one = layer_blocks(view.model, view.weight_dtype, view.tp)[place]["experts"]

@@ -6,17 +6,18 @@ from ...formulas.weights import end_blocks, layer_blocks
 from ...specs.layers.attention import CompressedAttention
 from ...specs.spec import once_per_spec
 from ...specs.view import View
+from ..checkpoint import scale_group
 from ..repacking import Tiles, repacking
 from .defaults import NEWEST, Release
 from .families import has
-from .flags import attention_ranks, draft_method, flags_of, mlp_slices, scale_group
+from .flags import attention_ranks, draft_method, flags_of, mlp_slices
 
 
 def added_on_load(view: View, release: Release, fp32_scales: bool | None = None) -> Bytes:
     """Before 1.0, the FP4 experts of DeepSeek-V4's FP8 checkpoint got fp32 scales on GPUs with no FP4."""
     widened = release < NEWEST if fp32_scales is None else fp32_scales
     widened = widened and view.has(CompressedAttention) and "fp4" not in view.gpu.peak_flops
-    added, laid_out = repacking(view, Tiles(), widened), _laid_out(view.untraced(), release)
+    added, laid_out = repacking(view, Tiles(), widened, True), _laid_out(view.untraced(), release)
     return added + solved("own_layout", "B", laid_out, view.gpus, view.gpu.memory) if laid_out else added
 
 
