@@ -38,9 +38,8 @@ WEIGHED = [
 
 @pytest.mark.parametrize("run", WEIGHED, ids=name)
 def test_the_parameters_before_repacking_are_sglangs(run):
-    weights = km.sglang_startup(deployment(run)).weights.magnitude - repacking(
-        view_of(deployment(run)), always_copies=True
-    )
+    copies = repacking(view_of(deployment(run)), Tiles(), False, True)
+    weights = km.sglang_startup(deployment(run)).weights.magnitude - copies
     assert weights == pytest.approx(run["parameter_bytes"], rel=0.015)
 
 

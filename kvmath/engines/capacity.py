@@ -39,7 +39,7 @@ def _max_concurrency(held_per_rank: Count, dp: Count) -> Count:
 class _Capacity:
     """The sizes are exact, and unpaged. The counts and the verdict are the engine's."""
 
-    def __init__(self, *, view: View, engine: Engine, context: Tokens) -> None:
+    def __init__(self, view: View, engine: Engine, context: Tokens) -> None:
         self.startup = startup = start(engine, view, context)
         self.overhead = startup.read(lambda one: one.overhead_at("likely"))
         self.kv_budget = startup.read(lambda one: one.available_kv)
@@ -154,6 +154,9 @@ def capacity(deployment: Deployment, *, context: Counts | None = None, engine: s
     view = view_of(deployment)
     if (tokens := view.args.max_model_len or view.model.max_context if context is None else context) is None:
         raise KvmathError("context: is required, since the model has no max_context")
-    return Capacity(
-        Call(_Capacity, {"view": view, "engine": engine_of(engine)}, {"context": counts("context", tokens)})
-    )
+    return Capacity(Call(_sized, {"view": view, "engine": engine_of(engine)}, {"context": counts("context", tokens)}))
+
+
+def _sized(*, view: View, engine: Engine, context: Tokens) -> _Capacity:
+    """A `Call` takes the unit of `context` from this signature."""
+    return _Capacity(view, engine, context)
