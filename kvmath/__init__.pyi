@@ -1,6 +1,6 @@
 # The public API. `__init__.py` reads this file to know where each name lives.
 from . import plot
-from ._core.comparison import matches, solve
+from ._core.checks import matches, solve
 from ._core.errors import KvmathError
 from ._core.side_by_side import Comparison, compare
 from ._core.units import Quantity

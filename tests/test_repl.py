@@ -202,3 +202,14 @@ def test_a_grid_of_several_blocks_is_whole(llama):
     floors = km.decode(llama, batch=np.arange(1, 1501)[:, None], context=range(1, 1501)).floor.magnitude
     for n in 1, 699, 700, 1500:
         assert floors[n - 1, n - 1] == pytest.approx(km.decode(llama, batch=n, context=n).floor.magnitude)
+
+
+def test_options_of_a_plan_are_compared():
+    best, other = km.plan("qwen3-8b", "h100", gpus=2, input_tokens=1000, output_tokens=100)[:2]
+    assert f"({float(other.throughput / best.throughput):.3g}x)" in repr(km.compare({"best": best, "other": other}))
+
+
+def test_a_floor_over_a_file_takes_a_gpu_or_a_tier(tmp_path):
+    (gpu := tmp_path / "gpu.yaml").write_text("schema: 1\nbandwidth: 2 GB/s\n")
+    (tier := tmp_path / "tier.yaml").write_text("schema: 1\ncapacity: 1 TB\nbandwidth_per_gpu: 4 GB/s\n")
+    assert [km.bandwidth_floor("8 GB", over) for over in (gpu, tier)] == [Q("4 s"), Q("2 s")]

@@ -48,18 +48,13 @@ class Field(Generic[Value]):
         return cast(Value, value.astype(self.kind) if isinstance(value, np.ndarray) else self.kind(value))
 
 
-class Measured(Field[Quantity]):
-    """A quantity of a record."""
-
+class _WithUnit(Field[Value]):
     def __init__(self, unit: str, remark: str = "", *, explained: bool = True) -> None:
         super().__init__(remark, explained=explained, unit=unit)
 
 
-class MaybeMeasured(Field[Quantity | None]):
-    """A quantity that is None where it does not apply, or cannot be known."""
-
-    def __init__(self, unit: str, remark: str = "", *, explained: bool = True) -> None:
-        super().__init__(remark, explained=explained, unit=unit)
+Measured = _WithUnit[Quantity]
+MaybeMeasured = _WithUnit[Quantity | None]  # None where it does not apply, or cannot be known
 
 
 class Record(Tabular):

@@ -82,14 +82,9 @@ def fit(
         [_row(*fix, deployment, chosen) for fix in found],
         notes=table.notes,
     )
-    data: dict[str, Any] = {}
+    data: dict[str, Any] = {"deployment": deployment, "context": deployment.max_model_len}
     if out.as_json:
-        data = {
-            "deployment": deployment,
-            "context": deployment.max_model_len,
-            **room.to_dict(),
-            "settings": room.settings,
-        }
+        data |= room.to_dict() | {"settings": room.settings}
         data["fixes"] = [{"flags": _typed(fix, deployment), "verdict": verdict} for fix, verdict in found]
         data |= {chosen.name.split()[0]: log} if log else {}
     out.show([table._replace(rows=figures, notes=()), advice], data, [result], result.to_rows)

@@ -23,14 +23,7 @@ from .sweeps import swept
 
 @with_layout
 @with_output
-def kv(
-    model: ModelName,
-    context: Context = None,
-    batch: Batch = "1",
-    *,
-    out: Output,
-    layout: dict[str, Any],
-) -> None:
+def kv(model: ModelName, context: Context = None, batch: Batch = "1", *, out: Output, layout: dict[str, Any]) -> None:
     """KV bytes for each token and for a batch, and per GPU if a layout is given."""
     any_gpu = Hardware(bandwidth="1 B/s")  # sizes do not depend on it
     deployment = flags.deployment_of(model, any_gpu, **layout | {"compute_dtype": "auto"})

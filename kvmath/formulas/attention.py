@@ -16,14 +16,13 @@ Source: vLLM's blog, "GLM-5.3 Optimizations, Part 2", October 2026.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from .._core.dimensions import TOKEN, Bytes, BytesPerToken, Constant, Count, Flops, Pairs, Tokens
 from .._core.terms import floor_div, formula, minimum, named, splits, total
 from ..specs.dtypes import ACTIVATION
 from ..specs.layers.blocks import Cache, Expanded
 from ..specs.view import View
-from .batch import Segment, middle_rank_end, queries_per_gpu
+from .batch import Segment
 from .kv_cache import HeldCache, rows_kept, rows_per_gpu
 from .roofline import MULTIPLY_ADD
 
@@ -183,30 +182,5 @@ def _pairs(cache: Cache, queries: Tokens, end: Tokens) -> Pairs:
 
     if cap is None and cache.chunk is None and cache.ratio is None:
         return causal_pairs(queries, end)
-    to_end, before = (
-        named("pairs_to_end", "token^2", up_to(end)),
-        named("pairs_before", "token^2", up_to(end - queries)),
-    )
-    return named("pairs", "token^2", to_end - before)
-
-
-@formula
-def _imbalance(busiest: Pairs, all_pairs: Pairs, pcp: Count) -> Count:
-    return busiest / (all_pairs / pcp)
-
-
-class PcpSplit(NamedTuple):
-    paired: Count
-    naive: Count
-
-
-def pcp_split(*, pcp: Count, tokens: Tokens, cached: Tokens) -> PcpSplit:
-    """The busiest rank's full causal attention over the mean: with paired chunks, and with one run each."""
-    queries = queries_per_gpu(tokens, pcp)
-    all_pairs = named("all_pairs", "token^2", causal_pairs(tokens, cached + tokens))
-    paired = causal_pairs(queries, middle_rank_end(cached, tokens, queries))
-    naive = causal_pairs(queries, cached + tokens)
-    return PcpSplit(
-        paired=named("paired", "", _imbalance(paired, all_pairs, pcp)),
-        naive=named("naive", "", _imbalance(naive, all_pairs, pcp)),
-    )
+    to_end = named("pairs_to_end", "token^2", up_to(end))
+    return named("pairs", "token^2", to_end - named("pairs_before", "token^2", up_to(end - queries)))

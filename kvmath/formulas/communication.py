@@ -112,9 +112,7 @@ def _tp_group(view: View) -> tuple[Count, Link]:
     """The blocks that end in an all-reduce, and its link. Experts beyond the TP group have an exchange instead."""
 
     def blocks(experts_too: bool) -> Count:
-        return total(
-            [(bool(g.mixer) + bool(g.mlp or (g.experts and experts_too))) * g.count for g in view.groups],
-        )
+        return total([(bool(g.mixer) + bool(g.mlp or (g.experts and experts_too))) * g.count for g in view.groups])
 
     count = by_degree(view.expert_tp_groups, 1, lambda: blocks(True), lambda: blocks(False))
     return folded("blocks", "", count), group_link(view.gpu, view.tp)
@@ -175,10 +173,8 @@ class _DcpGroup(NamedTuple):
 @once_per_spec
 def _dcp_group(view: View) -> _DcpGroup:
     """A group inside one TP group is contiguous. One that spans PCP ranks takes GPUs at even steps."""
-    attending, groups = (
-        [held for held in layer_caches(view).caches if held.cache.part == "attention"],
-        view.dcp_within_tp,
-    )
+    attending = [held for held in layer_caches(view).caches if held.cache.part == "attention"]
+    groups = view.dcp_within_tp
     stride = 1 if groups is view.dcp else by_degree(view.dcp, groups, lambda: 1, lambda: floor_div(view.tp, groups))
     return _DcpGroup(attending, total([held.layers for held in attending]), group_link(view.gpu, view.dcp, stride))
 

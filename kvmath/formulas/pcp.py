@@ -2,18 +2,44 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from .._core.arguments import Counts, counts, whole
 from .._core.calls import Call
+from .._core.dimensions import Count, Pairs, Tokens
 from .._core.errors import one_of
 from .._core.records import Field, Floats, Record, inputs_text
 from .._core.search import last_within
-from .._core.terms import plain
+from .._core.terms import formula, named, plain
 from ..specs.deployment import Deployment
 from ..specs.view import view_of
-from .attention import pcp_split
+from .attention import causal_pairs
+from .batch import middle_rank_end, queries_per_gpu
 from .step import prefill_pass
 
 _LONGEST_PROMPT = 2**32
+
+
+@formula
+def _imbalance(busiest: Pairs, all_pairs: Pairs, pcp: Count) -> Count:
+    return busiest / (all_pairs / pcp)
+
+
+class _Split(NamedTuple):
+    paired: Count
+    naive: Count
+
+
+def _split(*, pcp: Count, tokens: Tokens, cached: Tokens) -> _Split:
+    """The busiest rank's full causal attention over the mean: with paired chunks, and with one run each."""
+    queries = queries_per_gpu(tokens, pcp)
+    all_pairs = named("all_pairs", "token^2", causal_pairs(tokens, cached + tokens))
+    paired = causal_pairs(queries, middle_rank_end(cached, tokens, queries))
+    naive = causal_pairs(queries, cached + tokens)
+    return _Split(
+        paired=named("paired", "", _imbalance(paired, all_pairs, pcp)),
+        naive=named("naive", "", _imbalance(naive, all_pairs, pcp)),
+    )
 
 
 class PcpImbalance(Record):
@@ -40,7 +66,7 @@ def pcp_imbalance(*, pcp: int, tokens: Counts, cached: Counts = 0) -> PcpImbalan
         "tokens": counts("tokens", tokens),
         "cached": counts("cached", cached, least=0),
     }
-    return PcpImbalance(Call(pcp_split, {}, numbers))
+    return PcpImbalance(Call(_split, {}, numbers))
 
 
 def crossover(deployment: Deployment, first: str, second: str) -> int | None:

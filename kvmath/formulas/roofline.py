@@ -81,10 +81,6 @@ def _bytes(m: Count, n: Count, k: Count, width: Bytes, weight_width: Bytes) -> B
     return m * k * width + k * n * weight_width + m * n * width
 
 
-def matmul_work(m: Count, n: Count, k: Count, width: Bytes, weight_width: Bytes) -> tuple[Flops, Bytes]:
-    return _flops(m, n, k), _bytes(m, n, k, width, weight_width)
-
-
 class Work:
     """Arithmetic and HBM traffic on one GPU."""
 
@@ -268,5 +264,5 @@ def matmul(
 
 def _matmul(*, gpu: GpuView, dtype: str, weight_dtype: str, m: Count, n: Count, k: Count) -> Work:
     width = width_of(dtype)
-    flops, size = matmul_work(m, n, k, width, width if weight_dtype == "auto" else weight_format(weight_dtype).width)
-    return _roofline(gpu=gpu, dtype=dtype, flops=flops, bytes=size)
+    size = _bytes(m, n, k, width, width if weight_dtype == "auto" else weight_format(weight_dtype).width)
+    return _roofline(gpu=gpu, dtype=dtype, flops=_flops(m, n, k), bytes=size)

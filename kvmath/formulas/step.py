@@ -138,10 +138,7 @@ class Forward:
         return floors
 
     def _side_by_side(self) -> dict[str, Seconds]:
-        floors = {"on_gpu": self.gpu_time}
-        for name, transfer in self.transfers.items():
-            floors[name] = transfer.floor
-        return floors
+        return {"on_gpu": self.gpu_time} | {name: transfer.floor for name, transfer in self.transfers.items()}
 
     def _overlapped(self, name: str, floors: dict[str, Seconds]) -> Seconds:
         if "lookup_fetch" in floors:

@@ -11,7 +11,6 @@ from .._core.errors import KvmathError, one_of, shown
 from .spec import ReadBy, Spec, Whole, real_between
 
 _BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "fp8": 8, "int8": 8, "fp4": 4}
-COMPUTE_DTYPES = tuple(_BITS)
 
 _SPELLINGS = {"bfloat16": "bf16", "float16": "fp16", "half": "fp16", "float32": "fp32", "float": "fp32"}
 _SPELLINGS |= {"f16": "fp16", "f32": "fp32"}
@@ -100,7 +99,7 @@ def float_dtype_name(given: object) -> str:
 def compute_dtype_name(given: object, argument: str = "dtype") -> str:
     """The kind of tensor-core peak that a dtype multiplies at."""
     word = given.strip().lower() if isinstance(given, str) else ""
-    return one_of(argument, (_SPELLINGS | {"nvfp4": "fp4", "mxfp4": "fp4"}).get(word, given), COMPUTE_DTYPES)
+    return one_of(argument, (_SPELLINGS | {"nvfp4": "fp4", "mxfp4": "fp4"}).get(word, given), _BITS)
 
 
 FloatDtype: TypeAlias = Annotated[str, ReadBy(float_dtype_name)]

@@ -5,9 +5,8 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, model_validator
 
 from .._core.errors import KvmathError
-from .._core.terms import plain
 from .hardware import Hardware
-from .layers.blocks import Cache
+from .layers.blocks import Cache, largest_top_k
 from .loading import Source, load_pim_stack, load_tier
 from .spec import FieldError, Spec, Whole, real_between
 from .tier import PimStack, Tier
@@ -95,8 +94,7 @@ def check_placement(placement: HiSparse | Pim, caches: list[Cache], model: str) 
         if not caches:
             raise KvmathError(f"PIM attends over a KV cache, and {model} has none")
         return
-    top_k = max((plain(cache.top_k) or 0 for cache in caches), default=0)
-    if not top_k:
+    if not (top_k := largest_top_k(caches)):
         raise KvmathError(
             f"HiSparse needs sparse attention, but {model} has no top-k: "
             "it reads its whole cache at every step, so no part of it is cold"

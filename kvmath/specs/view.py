@@ -15,6 +15,7 @@ from .dtypes import width_of
 from .hardware import Hardware
 from .hardware_views import GpuView, TierView
 from .layers.attention import LatentAttention
+from .layers.blocks import largest_top_k
 from .layers.feedforward import Experts
 from .model import Model, kv_format_of, layer_groups, layer_order
 from .placement import HiSparse, Pim
@@ -135,7 +136,7 @@ class View:
         """Under HiSparse, the most rows of a sparse cache that stay on the GPU, for a request and a layer."""
         if not isinstance(self.placement, HiSparse):
             return None
-        top_k = max(plain(cache.top_k) or 0 for mixer in self.mixers for cache in mixer.caches())
+        top_k = largest_top_k(cache for mixer in self.mixers for cache in mixer.caches())
         return Constant(self.placement.hot_rows or (2 + self.draft_tokens) * top_k, "token")
 
     def has(self, *kinds: type) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 from ..._core.dimensions import TOKEN, Bytes, BytesPerToken, Constant, Count, Tokens
 from ..._core.terms import by_degree, formula, if_at_most, maximum, minimum, named, plain, total
 from ...specs.hardware_views import TierView
+from ...specs.layers.blocks import largest_top_k
 from ...specs.placement import HiSparse
 from ...specs.spec import assumptions
 from ...specs.view import View
@@ -38,7 +39,7 @@ def _hybrid(in_hbm: Count, hbm_limit: Count, tier_limit: Count) -> Count:
 
 
 def top_k(view: View) -> int:
-    return int(max((plain(held.cache.top_k) or 0 for held in layer_caches(view).caches), default=0))
+    return largest_top_k(held.cache for held in layer_caches(view).caches)
 
 
 def history_bytes(view: View, context: Tokens) -> Bytes:
@@ -57,7 +58,7 @@ class InTier(Hbm):
         assert view.hot_rows
         self.hot_rows = view.hot_rows
         self.miss_rate = _published_miss_rate(self.hot_rows / top_k(view)) if spec.miss_rate is None else spec.miss_rate
-        self.assumed_miss_rate = self.miss_rate if spec.miss_rate is None else None
+        self._miss_rate_is_assumed = spec.miss_rate is None
 
     def fill(self, budgets: dict[str, Bytes], context: Tokens) -> Fill:
         whole, offloaded = self._fill(budgets, context, None), self._fill(budgets, context, self.hot_rows)
@@ -89,8 +90,8 @@ class InTier(Hbm):
         return {"kv_fetch": Transfer(size, transfer_floor(size, tier_bandwidth(self.tier, self.view.gpus)))}
 
     def notes(self) -> Iterator[str]:
-        if self.assumed_miss_rate is not None:
-            yield f"The miss rate of {self.assumed_miss_rate:.1%} is from figures published for one request."
+        if self._miss_rate_is_assumed:
+            yield f"The miss rate of {self.miss_rate:.1%} is from figures published for one request."
         yield "A batch that fits in HBM fetches nothing. Once it does not, every request is charged for its misses."
         yield from assumptions(self.tier.spec, "bandwidth_per_gpu", "total_bandwidth")
 

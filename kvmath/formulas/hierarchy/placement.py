@@ -39,7 +39,6 @@ class Fill(NamedTuple):
 class Hbm:
     tier: TierView | None = None  # that takes what the GPU does not keep
     stack: StackView | None = None  # that attends over what it holds
-    assumed_miss_rate: float | None = None  # of a hot buffer, where the user gave none
 
     def __init__(self, view: View) -> None:
         self.view = view

@@ -1,9 +1,10 @@
 """The terms in which every kind of block states its weights, its cache and its work."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from ..._core.dimensions import Bytes, Count, Number, Tokens
-from ..._core.terms import ceil_div, formula, named, splits
+from ..._core.terms import ceil_div, formula, named, plain, splits
 from ..spec import Spec
 
 
@@ -118,3 +119,8 @@ def _per_gpu(whole: Count, gpus: Count) -> Count:
 def share(name: str, whole: Number, gpus: Count) -> Number:
     """The fullest GPU's share of a number of heads, experts or requests."""
     return named(f"{name}_per_gpu", "", _per_gpu(whole, gpus)) if splits(gpus) else whole
+
+
+def largest_top_k(caches: Iterable[Cache]) -> int:
+    """0 where none is sparse."""
+    return max((plain(cache.top_k) or 0 for cache in caches), default=0)
