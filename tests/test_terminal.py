@@ -159,3 +159,12 @@ def test_a_price_may_say_that_it_is_for_an_hour(llama):
 def test_a_terminal_of_no_width_still_gets_its_answer(run, monkeypatch):
     monkeypatch.setenv("COLUMNS", "0")
     assert "10 GiB" in run("kv llama-3.1-70b --context 32K")
+
+
+def test_a_number_stays_on_the_line_of_its_unit(llama):
+    assert repr(llama.hardware).count("1.98 PFLOP/s") == 2
+
+
+def test_a_quantised_model_says_so(llama):
+    assert repr(km.load_model("deepseek-v3")).startswith("deepseek-v3: quantised from bf16, ")
+    assert repr(llama.model).startswith("llama-3.1-8b: bf16, ")

@@ -72,5 +72,7 @@ def _lines(columns: list[Column], width: int) -> list[Line]:
 
 
 def wrapped(text: str, width: int, first: str = "", later: str = "") -> list[str]:
-    """`first` and `later` start its lines."""
-    return textwrap.wrap(text, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
+    """`first` and `later` start its lines. A number stays on the line of its unit."""
+    glued = re.sub(r"(?<=\d) (?=(\w?i?B|\w?FLOP|[mun]?s|token)\b)", "\0", text)
+    lines = textwrap.wrap(glued, width, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
+    return [line.replace("\0", " ") for line in lines]

@@ -194,7 +194,8 @@ class Model(Tabular, Documented):
                         yield "" if place else f"{group.count}{label}", repr(block)
 
         shapes = {name: getattr(self, name) for name in ("hidden", "vocab", "max_context", "tower_parameters")}
-        title = ", ".join([self.dtype, *(f"{name} {value:,}" for name, value in shapes.items() if value)])
+        dtype = f"quantised from {self.dtype}" if is_quantized(self) else self.dtype
+        title = ", ".join([dtype, *(f"{name} {value:,}" for name, value in shapes.items() if value)])
         return [Table(f"{self.name or 'Model'}: {title}", list(rows()), ("layers", "block"), self.notes)]
 
 
