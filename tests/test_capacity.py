@@ -1,5 +1,8 @@
+import contextlib
+import random
+
 import pytest
-from support import GIB
+from support import GIB, MODELS
 
 import kvmath as km
 
@@ -96,3 +99,38 @@ def test_a_whiteboard_spec_names_what_it_lacks():
 def test_the_context_is_a_symbol_and_a_column_with_its_unit(llama):
     formula = km.capacity(llama, context="8K").per_request.formula("context")
     assert formula.subs(*formula.free_symbols, 3) == 3 * 131_072
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+@pytest.mark.parametrize("model", MODELS)
+def test_a_sweep_of_contexts_prints_and_agrees_with_each_point(model, engine):
+    pick, contexts, d = random.Random(model + engine).choice, [1024, 2**15, 2**20], None
+    layouts = [{}, {"tp": 8}, {"tp": 8, "ep": True}, {"dp": 8, "ep": True}, {"tp": 4, "pp": 2}, {"tp": 8, "dcp": 8}]
+    extras = [{}, {"kv_dtype": "fp8"}, {"draft_tokens": 3}, {"kv_cache_memory": "10 GiB"}, {"max_model_len": "16K"}]
+    while d is None:
+        with contextlib.suppress(km.KvmathError):  # a layout that this model cannot have
+            d = km.Deployment(model, pick(["h100", "h200", "b200", "gb10"]), **pick(layouts), **pick(extras))
+    for answer, figures in (
+        (lambda n: km.capacity(d, context=n, engine=engine), ("verdict", "max_concurrency", "limit")),
+        (lambda n: km.estimate(d, input_tokens=n, output_tokens=9, concurrency=4, engine=engine), ("fits",)),
+    ):
+        swept, points = answer(contexts), [answer(context) for context in contexts]
+        assert model in repr(swept)
+        for name in figures:
+            assert list(getattr(swept, name)) == [getattr(point, name) for point in points]
+
+
+@pytest.mark.parametrize("hardware", ["h200", "gb10"])
+@pytest.mark.parametrize("pool", [None, "10 GiB"])
+def test_a_sweep_prints_where_the_overhead_grows_with_the_context(hardware, pool):
+    glm = km.Deployment("glm-5.3", hardware, tp=8, ep=True, kv_dtype="fp8", kv_cache_memory=pool)
+    assert "8,000 to 32,000" in repr(km.capacity(glm, context=["8k", "32k"]))
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [({"max_num_seqs": 1024}, "a block for each"), ({"max_model_len": "16K"}, "longer than the max_model_len")],
+)
+def test_a_sweep_says_why_some_of_its_points_do_not_start(settings, reason):
+    hybrid = km.Deployment("qwen3.5-27b", "h100", **settings)
+    assert reason in " ".join(km.capacity(hybrid, context=["8K", "1M"]).notes)

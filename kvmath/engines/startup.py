@@ -144,7 +144,7 @@ class Startup(ABC):
         surely = self._starts(self.worst) & self.fits & self.is_safe
         return word_where(surely, "yes", word_where(self._starts(self.best) | self.fits, "tight", "no"))
 
-    def at(self, context: int, **settings: Any) -> Self:
+    def at(self, context: Tokens, **settings: Any) -> Self:
         """With the same flags but for these, and another longest request."""
         return type(self)(self.engine, self.view.untraced(), self.args._replace(**settings), context, self.refusal)
 
@@ -242,7 +242,7 @@ def _nearest(default: Startup) -> Startup:
             starts = undecided & word_where(surely, startup.verdict == "yes", startup.fits)
             choice, undecided = word_where(starts, place, choice), undecided & np.logical_not(starts)
     every = [default, *smaller]
-    return _PointByPoint(every, choice) if np.ndim(choice) else every[choice]
+    return _PointByPoint(every, choice) if np.ptp(choice) else every[np.max(choice)]
 
 
 def _smaller_batches(default: Startup) -> Iterator[EngineArgs]:
@@ -271,6 +271,9 @@ class _PointByPoint(MemoryAlone):
         return functools.reduce(lambda rest, one: np.where(one[0], figure(one[1]), rest), others, figure(first))
 
     def notes(self) -> Iterator[str]:
-        if any(startup.args != self.args for _, startup in self._chosen):
-            yield "At some lengths this takes a smaller batch, as the default takes too much memory."
-        yield from self._chosen[0][1].engine_notes()
+        where, first = self._chosen[0]  # any length that does not start has the default, which comes first
+        if first.args == self.args:
+            yield from first.at(np.broadcast_to(plain(self.context), where.shape)[where]).notes()
+        else:
+            yield from first.engine_notes()
+        yield "At some lengths this takes a smaller batch, as the default takes too much memory."

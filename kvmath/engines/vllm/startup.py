@@ -134,9 +134,9 @@ class PagedStartup(Startup):
 
     @property
     def late_failure(self) -> str | None:
-        if not self._holds_one:
+        if not np.any(holds := self._holds_one):
             return None
-        if (blocks := int(plain(self.blocks))) < (seqs := self._blocks_for_states):
+        if (blocks := int(np.min(np.where(holds, plain(self.blocks), np.inf)))) < (seqs := self._blocks_for_states):
             return f"a hybrid needs a block for each of its {seqs:,} max_num_seqs, and the pool has {blocks:,}"
         return missing_backend(self.view.untraced(), self.engine.rules)
 
@@ -147,29 +147,27 @@ class PagedStartup(Startup):
         return super().has_room
 
     @property
-    def is_safe(self) -> bool:
+    def is_safe(self) -> Any:
         """Before v0.34, vLLM stops if less than the utilisation is free once the context and communicators exist."""
-        view = self.view
-        if self.crowds_system:
-            return False
+        view, roomy = self.view, np.logical_not(self.crowds_system)
         if view.kv_cache_memory is not None or self.engine.rules.default_utilization == 1:
-            return True
-        return bool(plain(view.gpu.memory) * (1 - view.utilization) >= plain(self.profile.before_baseline))
+            return roomy
+        return roomy & (plain(view.gpu.memory) * (1 - view.utilization) >= plain(self.profile.before_baseline))
 
     @property
-    def crowds_system(self) -> bool:
+    def crowds_system(self) -> Any:
         """Whether it asks for memory that the CPU shares, and that may not be free."""
         view, gpu = self.view, self.view.gpu
         if gpu.system_memory is None:
             return False
         if view.kv_cache_memory is not None:
-            asked = plain(self.weights) + plain(self.overhead) + plain(view.kv_cache_memory)
-            return bool(np.any(asked > plain(gpu.memory - gpu.system_memory)))
+            asked = plain(gpu_weights(view)) + plain(self.profile.estimate) + plain(view.kv_cache_memory)
+            return asked > plain(gpu.memory - gpu.system_memory)
         sized_to_what_is_free = self.engine.rules.default_utilization == 1
         return not sized_to_what_is_free and view.utilization > self.engine.largest_share(view)
 
     def engine_notes(self) -> Iterator[str]:
-        if self.crowds_system:
+        if np.any(self.crowds_system):
             yield (
                 "The CPU shares this memory, and so much of it may not be free: keep --gpu-memory-utilization at "
                 f"{self.engine.largest_share(self.view):g} or less, with no larger fixed pool."
@@ -220,8 +218,8 @@ class PagedStartup(Startup):
         )
 
     @property
-    def _holds_one(self) -> bool:
-        return bool(np.all((plain(self.blocks) > plain(self.request_blocks)) & (plain(self.concurrency_per_rank) >= 1)))
+    def _holds_one(self) -> Any:
+        return (plain(self.blocks) > plain(self.request_blocks)) & (plain(self.concurrency_per_rank) >= 1)
 
     @property
     def longest_request(self) -> int:
