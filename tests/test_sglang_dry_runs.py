@@ -1,4 +1,4 @@
-"""What SGLang 1.0.1 did on a stubbed GPU. docs/sglang.md has the method."""
+"""What SGLang 1.0.1 did on a stubbed GPU. docs/validation.md has the method."""
 
 import json
 

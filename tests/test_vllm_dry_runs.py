@@ -1,4 +1,4 @@
-"""What vLLM 0.33 and 0.35 did on a stubbed GPU. docs/vllm.md has the method."""
+"""What vLLM 0.33 and 0.35 did on a stubbed GPU. docs/validation.md has the method."""
 
 import json
 

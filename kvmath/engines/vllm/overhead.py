@@ -2,7 +2,8 @@
 
     overhead = peak_activation + workspace + runtime + link_buffers + graphs + repacking + margin
 
-This is an estimate. The terms follow vLLM's source, and the constants were set from start-up logs: see docs/memory.md.
+This is an estimate. The terms follow vLLM's source, and the constants were set from start-up logs. docs/validation.md
+has the errors.
 """
 
 import functools
