@@ -297,6 +297,12 @@ def test_the_gpu_may_come_from_the_text():
     [
         ("hello", "h100", "no launch line"),
         ("missing.log", "h100", "no such file"),
+        ("logs/tp=8/server(1).log", "h100", "no such file"),
+        ('LLM(model="org/name")', "h100", "Python code is not read"),
+        ("llm=vllm.LLM('org/name')", "h100", "Python code is not read"),
+        ("sgl.Engine(model_path=args.model)", "h100", "Python code is not read"),
+        ("--model=org/name", "h100", "no launch line"),
+        ("MODEL=org/name", "h100", "no launch line"),
         ("vllm serve", "h100", "names no model"),
         ("vllm serve $MODEL", "h100", "variable"),
         ("vllm serve /data/mine", "h100", "/data/mine"),
@@ -393,6 +399,8 @@ def test_fit_gives_one_verdict_that_the_engine_bears_out(line, verdict, heading,
         f"INFO non-default args: {{'model': '{LLAMA}'}}\nValueError: Invalid user token: MADEUP",
         f"vllm serve {LLAMA} --api-key 'MADEUP",
         "export OPENAI_API_KEY=MADEUP; echo hello",
+        'LLM(model="org/name",hf_token="MADEUP")',
+        "HF_TOKEN=MADEUP.1",
     ],
 )
 def test_no_secret_is_repeated(text):

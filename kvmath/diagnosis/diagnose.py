@@ -29,6 +29,8 @@ from .speed import Speed, Speedup, observed, side_by_side
 from .telemetry import Metrics, read_metrics
 
 LARGEST_LOG = 256 * 2**20
+# One word with a dot or a slash, unless it is a flag, an assignment, a call or JSON.
+_PATH = re.compile(r"""(?!-|\w+=|[\w.]+\(\w+=)(?=.*[./\\])[^\s"'{]+""")
 _FIGURES = (
     "weights",
     "available_kv",
@@ -155,7 +157,7 @@ def diagnose(
     >>> found.verdict, found.fixes[0].change
     ('no', 'int4 weights')
     """
-    if not isinstance(source, str) or re.fullmatch(r"(?=.*[./\\])\S+", source[:4096]) or os.path.isfile(source[:4096]):
+    if not isinstance(source, str) or _PATH.fullmatch(source[:4096]) or os.path.isfile(source[:4096]):
         path = as_path(source)
         return diagnose_text(read_text(path, LARGEST_LOG), model, hardware, engine, metrics, path.parent)
     return diagnose_text(source, model, hardware, engine, metrics)

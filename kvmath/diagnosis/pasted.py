@@ -92,6 +92,11 @@ def read_pasted(text: str, folder: Path | None = None) -> PastedText:
             notes=tuple(notes) if line else (),
             stats=read_stats(text[starts[-1] if starts else 0 :]) if ready else None,
         )
+    if re.search(r"\b(?:LLM|Engine|EngineArgs)\(", script) and not refusal:
+        raise KvmathError(
+            "Python code is not read. Paste the log that it prints, or its arguments as a `vllm serve` or "
+            "`sglang serve` line"
+        )
     raise refusal or KvmathError(
         f"{shown(script.strip()[:60])} has no launch line and no start-up log of vLLM or SGLang. Paste a `vllm serve` "
         "or `sglang serve` line, the script, manifest or --config file that has it, or the log. Helm values and Python "
