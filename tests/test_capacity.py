@@ -1,5 +1,6 @@
 import contextlib
 import random
+import re
 
 import pytest
 from support import GIB, MODELS
@@ -134,3 +135,18 @@ def test_a_sweep_prints_where_the_overhead_grows_with_the_context(hardware, pool
 def test_a_sweep_says_why_some_of_its_points_do_not_start(settings, reason):
     hybrid = km.Deployment("qwen3.5-27b", "h100", **settings)
     assert reason in " ".join(km.capacity(hybrid, context=["8K", "1M"]).notes)
+
+
+def test_a_setting_is_printed_once_and_stays_in_the_notes():
+    room = km.capacity(km.Deployment("qwen3.5-27b", "h100"), context="8K")
+    assert repr(room).count("--max-num-seqs 256") == " ".join(room.notes).count("--max-num-seqs 256") == 1
+
+
+@pytest.mark.parametrize("given", [{}, {"max_model_len": "1M"}])
+def test_max_context_names_the_batch_that_it_takes(given):
+    glm = km.Deployment("glm-5.3", "h200", dp=8, ep=True, kv_dtype="fp8", draft_tokens=3, **given)
+    room = km.capacity(glm, context="1M")
+    named = r"one request, with --max-num-seqs (\d+) --max-num-batched-tokens (\d+) and so a kv_budget of (\S+ GiB)"
+    seqs, tokens, budget = re.search(named, " ".join(repr(room).split())).groups()
+    log = km.vllm_startup(glm, max_model_len=room.max_context, max_num_seqs=int(seqs), max_num_batched_tokens=tokens)
+    assert (room.fits, log.fits, str(log.available_kv)) == (False, True, budget)

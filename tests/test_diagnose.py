@@ -288,6 +288,21 @@ def test_a_log_of_a_smaller_checkpoint_is_still_trusted():
     assert any("far from ours" in note for note in found.notes)
 
 
+def test_the_verdict_and_fixes_come_before_the_notes_which_do_not_repeat_them():
+    printed = " ".join(repr(km.diagnose("vllm serve qwen3.5-27b --max-model-len 8K", hardware="h100")).split())
+    assert printed.index("Verdict: no") < printed.rindex("vllm serve") < printed.index(" * ")
+    assert printed.count("a hybrid needs a block") == 1
+
+
+def test_what_a_logged_line_means_is_beside_it_and_not_a_note(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["fit", "gpt-oss-120b", "h100", "--engine", "vllm 0.36"])
+    figures, *notes = " ".join(capsys.readouterr().out.split()).split(" * ")
+    assert "the final pool" in figures
+    assert "moves with max_model_len" in figures
+    assert len(notes) == 2
+
+
 def test_the_gpu_may_come_from_the_text():
     assert km.diagnose(f"GPU 0: NVIDIA H100 80GB HBM3\nvllm serve {LLAMA}").deployment.hardware.name == "h100"
 
@@ -297,7 +312,7 @@ def test_the_gpu_may_come_from_the_text():
     [
         ("hello", "h100", "no launch line"),
         ("missing.log", "h100", "no such file"),
-        ("logs/tp=8/server(1).log", "h100", "no such file"),
+        ("logs/tp=8/bob's(1).log", "h100", "no such file"),
         ('LLM(model="org/name")', "h100", "Python code is not read"),
         ("llm=vllm.LLM('org/name')", "h100", "Python code is not read"),
         ("sgl.Engine(model_path=args.model)", "h100", "Python code is not read"),
@@ -381,6 +396,7 @@ def test_fit_gives_one_verdict_that_the_engine_bears_out(line, verdict, heading,
         main(["fit", *shlex.split(line)])
     printed = capsys.readouterr().out
     assert heading in printed
+    assert max(printed.count(fact) for fact in ("--max-num-seqs 256", "no 2 bit KV format")) <= 1
     assert [row.split()[1] for row in printed.splitlines() if row.split()[:1] in (["fits"], ["verdict"])] == [verdict]
 
 

@@ -71,16 +71,17 @@ def fit(
         canvas.save(plots.memory(deployment, *others, context=deployment.max_model_len), plot)
 
     (table,) = tables_of(result := log or room)  # its `fits` is at the central estimate: print the one verdict for both
-    figures = [("fits", *row[1:]) if row[0] == "verdict" else row for row in table.rows if row[0] != "fits"]
+    remark = "yes, tight or no, across the range"  # without the settings, which the heading names
+    figures = [("fits", row[1], remark) if row[0] == "verdict" else row for row in table.rows if row[0] != "fits"]
     heading = _HEADINGS[str(room.verdict)].format(
         f" with {chosen.flags(startup.view, room.settings)}" if room.settings else ""
     )
     if reason := startup.refusal or startup.late_failure:
-        heading = f"It does not start: {reason}."
+        heading = f"It does not start: {reason}." + (" The figures are for memory alone." if startup.refusal else "")
     advice = Table(
         heading + (" What would, with your other options kept:" if found else ""),
         [_row(*fix, deployment, chosen) for fix in found],
-        notes=table.notes,
+        notes=[note for note in table.notes if not (reason and reason in note)],
     )
     data: dict[str, Any] = {"deployment": deployment, "context": deployment.max_model_len}
     if out.as_json:

@@ -30,7 +30,7 @@ from .telemetry import Metrics, read_metrics
 
 LARGEST_LOG = 256 * 2**20
 # One word with a dot or a slash, unless it is a flag, an assignment, a call or JSON.
-_PATH = re.compile(r"""(?!-|\w+=|[\w.]+\(\w+=)(?=.*[./\\])[^\s"'{]+""")
+_PATH = re.compile(r"""(?!-|\w+=|[\w.]+\(\w+=|.*[(\[]')(?=.*[./\\])[^\s"{]+""")
 _FIGURES = (
     "weights",
     "available_kv",
@@ -123,7 +123,8 @@ class Diagnosis(Tabular):
             Table(f"{place}. With {fix.change}: {fix.verdict}", commands=[fix.command])
             for place, fix in enumerate(self.fixes, 1)
         ]
-        return [Table(title, rows, ["", *columns] if rows else (), self.notes), Table(verdict), *fixes, *self._speed()]
+        notes = [Table("Notes", notes=self.notes)] if self.notes else []
+        return [Table(title, rows, ["", *columns] if rows else ()), Table(verdict), *fixes, *self._speed(), *notes]
 
     def _speed(self) -> Iterator[Table]:
         if self.summary:
@@ -197,6 +198,9 @@ def diagnose_text(
     startup, predicted = (
         launch.engine.log(one.view.deployment) if one else None for one in (findings.startup, findings.predicted)
     )
+    notes = [*launch.notes, *(startup.notes if startup else launch.engine.notes())]
+    if (failure := findings.startup and findings.startup.late_failure) and failure in (cause or ""):
+        notes = [note for note in notes if failure not in note]
     diagnosis = Diagnosis(
         deployment=None if launch.bad_layout else findings.setup,
         engine=launch.engine.name,
@@ -206,7 +210,7 @@ def diagnose_text(
         verdict=verdict,
         cause=cause,
         fixes=tuple(Fix(_in_words(launch, r.deployment), command, r.verdict) for command, r in commands.items()),
-        notes=tuple(dict.fromkeys([*launch.notes, *(startup.notes if startup else launch.engine.notes())])),
+        notes=tuple(dict.fromkeys(notes)),
     )
     if not telemetry:
         return diagnosis

@@ -18,8 +18,9 @@ from .._core.dimensions import Count, Tokens
 from .._core.errors import KvmathError
 from .._core.records import Bools, Field, Ints, MaybeMeasured, Measured, Words, inputs_text
 from .._core.search import largest
-from .._core.terms import formula, word_where
-from .._core.units import Quantity
+from .._core.tables import Table
+from .._core.terms import formula, plain, word_where
+from .._core.units import Quantity, measured
 from ..formulas.hierarchy.placement import placement_of
 from ..formulas.memory import MemoryBudget
 from ..formulas.records import DeploymentRecord, beyond_limit, pim_notes
@@ -69,14 +70,13 @@ class _Capacity:
 
         return word_where(self.unpaged.overcommitted, "weights", self.startup.read(limit))
 
+    def started_at(self, context: int) -> Startup:
+        view = self.startup.view.untraced()
+        return start(self.startup.engine, view, context, max_model_len=view.args.max_model_len and context)
+
     @functools.cached_property
     def max_context(self) -> int:
-        engine, view = self.startup.engine, self.startup.view.untraced()
-
-        def fits(context: int) -> bool:
-            return bool(start(engine, view, context, max_model_len=view.args.max_model_len and context).fits)
-
-        return largest(fits, view.model.max_context or 2**40)
+        return largest(lambda n: bool(self.started_at(n).fits), self.startup.view.model.max_context or 2**40)
 
 
 class Capacity(DeploymentRecord):
@@ -108,10 +108,20 @@ class Capacity(DeploymentRecord):
         return dict(self._call.result.startup.settings)
 
     def _remark(self, field: Field[Any]) -> str:
-        startup = self._call.result.startup
+        result, startup = self._call.result, self._call.result.startup
         if field.name == "verdict" and startup.settings:
             return f"with {startup.engine.flags(startup.view, startup.settings)}"
+        if field.name == "max_context" and result.max_context:
+            longest = result.started_at(result.max_context)
+            settings = {name: value for name, value in longest.settings.items() if name != "max_model_len"}
+            if settings and settings != startup.settings:
+                flags, budget = startup.engine.flags(longest.view, settings), measured(plain(longest.available_kv), "B")
+                return f"{field.remark}, with {flags} and so a kv_budget of {budget}"
         return field.remark
+
+    def _tables(self) -> list[Table]:
+        said = set(self._call.result.startup.setting_notes())  # beside the verdict
+        return [table._replace(notes=[n for n in table.notes if n not in said]) for table in super()._tables()]
 
     def _columns(self) -> dict[str, Any]:
         return super()._columns() | {"engine": self._call.specs["engine"].name} | self.settings

@@ -165,9 +165,13 @@ class Startup(ABC):
             yield f"A request is longer than the max_model_len of {self.args.max_model_len:,} tokens."
         elif failure := self.late_failure:
             yield f"It sizes its pool and then stops: {failure}."
+        yield from self.setting_notes()
+        yield from self.engine_notes()
+
+    def setting_notes(self) -> Iterator[str]:
+        """Why it has its `settings`."""
         if smaller := {name: value for name, value in self.settings.items() if name in EngineArgs._fields}:
             yield f"This takes {self.engine.flags(self.view, smaller)}, as the default takes too much memory."
-        yield from self.engine_notes()
 
     def engine_notes(self) -> Iterator[str]:
         """Those that hold at any context."""

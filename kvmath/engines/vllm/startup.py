@@ -246,6 +246,14 @@ class VllmStartup(StartupLog):
     verdict = Field[str]("yes, tight or no, across the range")
     longest_request = Field[int]("tokens: the largest max_model_len that fits", kind=int)
 
+    def _remark(self, field: Field[Any]) -> str:
+        startup = self._call.result
+        if field.name == "available_kv" and startup.engine.rules.minor >= 34 and self._view.kv_cache_memory is None:
+            return 'per GPU: the final pool, less than the logged "Available KV cache memory"'
+        if field.name == "tokens_per_rank" and startup.paging.groups > 1:
+            return f"{field.remark}, which moves with max_model_len and the batch"
+        return field.remark
+
     def _own_notes(self) -> Iterator[str]:
         view, rules, pool = self._view, self._call.specs["engine"].rules, self._call.result.paging
         if view.kv_cache_memory is None and view.utilization != rules.default_utilization:
@@ -258,12 +266,8 @@ class VllmStartup(StartupLog):
                 "This release stops unless the whole utilisation is free beside the CUDA context and communicators, "
                 f"which take about {self._call.result.profile.before_baseline / 2**30:g} GiB."
             )
-        if rules.minor >= 34 and view.kv_cache_memory is None:
-            yield 'available_kv is the final pool. This release first logs a larger "Available KV cache memory".'
         if pool.padding_layers:
             yield f"Unlike layers form {pool.groups} groups, padded with {pool.padding_layers} layers' worth of cache."
-        if pool.groups > 1:
-            yield "The token line moves with max_model_len and the batch, so memory / tokens is no cost for each token."
         if view.has(Recurrent) and self._call.result.prefix_caching and not rules.aligns_mamba_states:
             yield (
                 "This takes --enable-prefix-caching --mamba-cache-mode align. Releases to v0.23 leave caching off for "
