@@ -130,7 +130,11 @@ def test_a_sweep_prints_where_the_overhead_grows_with_the_context(hardware, pool
 
 @pytest.mark.parametrize(
     ("settings", "reason"),
-    [({"max_num_seqs": 1024}, "a block for each"), ({"max_model_len": "16K"}, "longer than the max_model_len")],
+    [
+        ({"max_num_seqs": 1024}, "a block for each"),
+        ({"max_num_seqs": 1024, "max_model_len": "16K"}, "a block for each"),
+        ({"max_model_len": "16K"}, "longer than the max_model_len"),
+    ],
 )
 def test_a_sweep_says_why_some_of_its_points_do_not_start(settings, reason):
     hybrid = km.Deployment("qwen3.5-27b", "h100", **settings)

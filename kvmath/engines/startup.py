@@ -163,7 +163,7 @@ class Startup(ABC):
             yield f"{self.engine.name} does not run this: {self.refusal}. The figures are for memory alone."
         elif self.args.max_model_len and np.any(plain(self.context) > self.args.max_model_len):
             yield f"A request is longer than the max_model_len of {self.args.max_model_len:,} tokens."
-        elif failure := self.late_failure:
+        if failure := self.late_failure:
             yield f"It sizes its pool and then stops: {failure}."
         yield from self.setting_notes()
         yield from self.engine_notes()
