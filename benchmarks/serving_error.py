@@ -1,15 +1,15 @@
 """Fit the shipped calibration to measured servers, and report its errors with one whole source left out at a time.
 
-    python benchmarks/serving_error.py DATA [--save FILE] [--plot FILE] [--quick]
+    python benchmarks/serving_error.py DATA [--save FILE] [--plot FILE] [--quick] [--terms]
 
-DATA holds `serving.csv`, `more-serving.csv`, `ttft.csv`, `disaggregated.csv`, `collectives.csv` and `configs/`, which
-docs/serving.md describes. They are other people's measurements, so they are not in this repository.
+DATA holds `serving.csv`, `more-serving.csv`, `ttft.csv`, `disaggregated.csv`, `collectives.csv` and `configs/`.
+They are other people's measurements, so they are not in this repository.
 """
 
 import argparse
 import csv
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ import numpy as np
 import kvmath as km
 from kvmath._core.records import call_of
 from kvmath.measurements.calibrate import checked_runs, measurements_of, with_constants
+from kvmath.planning.search import LEAST_CREDIT
 from kvmath.serving.caveats import features
 from kvmath.serving.server import views_of
 from kvmath.specs.spec import plain_fields
@@ -30,11 +31,16 @@ SOURCES = (
     "reuse, attention_reuse, link_efficiency: round figures from kernel timings in aiconfigurator 0.12, not fitted",
     "tokenising: a round figure from two published timings of long prompts, not fitted",
 )
+# InferenceX's pairs are nearly all that is known of decode across nodes, so they count for more than its other runs.
 # llm-d's 1:3, 2:2 and 3:1 splits of four workers give one throughput, so the stated splits cannot be what ran.
-WEIGHTS = {"disaggregated (InferenceX)": 1.5, "disaggregated (llm-d)": 0}
+WEIGHTS = {"disaggregated (InferenceX)": 5, "disaggregated (llm-d)": 0}
 # What several sources measured, or hundreds of runs. Anything else gets the wider range of TPOT, and a note.
 WELL_MEASURED = ("ada GPUs", "blackwell GPUs", "disaggregation", "hopper GPUs", "multi-node")
 WIDENING = 1.4  # a round figure, with which the other runs' range holds as many as the well measured ones'
+TAIL = 0.045  # of the errors, beyond each end of a range: under 5%, since a new source strays further than these
+# The terms for particular stacks, and the value of each that turns it off.
+TERMS = dict.fromkeys(["dequantize_compute", "cdna3_slowdown", "pcie_slowdown", "pcie_latency", "pipeline_stall"], 1)
+TERMS["expert_imbalance"] = 0
 WIDE_EP_TOKENS = 16_384  # on each GPU in a step of prefill, as LMSYS ran it
 DEEPSEEK_USER_SPEED = 21  # token/s, the middle of the published 20 to 22, where no batch is given
 
@@ -107,7 +113,10 @@ def other_stacks(tables):
         layout |= {"ep": row["ep"] == "1", "draft_tokens": int(row["draft_tokens"] or 0)}
         if row["gpu_memory_utilization"]:
             layout["gpu_memory_utilization"] = float(row["gpu_memory_utilization"])
+        if row["max_num_seqs"]:
+            layout["max_num_seqs"] = int(row["max_num_seqs"])
         load = {"acceptance_length": float(row["acceptance_length"])} if row["acceptance_length"] else {}
+        load["requests"] = int(row["requests"]) if row["requests"] else None
         load["engine"] = "sglang" if row["engine"].lower().startswith("sglang") else None
         tpot, ttft = seconds(row, "tpot_ms"), seconds(row, "ttft_ms")
         checks = {"TPOT, other stacks": ("tpot", tpot), "TTFT, other stacks": ("ttft_loaded", ttft)}
@@ -175,13 +184,12 @@ def starting_point(tables):
         launch_time="1 ms",
         waiting_steps=4,
         tokenising="2 us",
-        fp8_expert_slowdown=1.5,
         dequantize_compute=2,
-        dequantize_memory=1.2,
         cdna3_slowdown=1.5,
         pcie_slowdown=3,
         pcie_latency=7,
         pipeline_stall=1.5,
+        expert_imbalance=0.5,
         low=0.5,
         high=2,
         ttft_low=0.5,
@@ -236,13 +244,18 @@ def of_field(lines, prefix):
     return [p for points in lines.values() for p in points if p.field.startswith(prefix) and p.case.times["weight"]]
 
 
+def balanced(sources):
+    """A weight for each run, with a mean of 1. A source counts as the square root of its number of runs."""
+    sizes = Counter(sources)
+    weights = np.array([sizes[source] ** -0.5 for source in sources])
+    return weights / weights.mean()
+
+
 def ends(points):
-    """The 5th and 95th percentiles of measured over estimated. Large sources count for less than their runs."""
-    sizes = {source: len(own) for source, own in grouped(points, lambda one: one.source).items()}
-    weights = [sizes[point.case.source] ** -0.5 for point in points]
+    """Measured over estimated, at the two ends of a range."""
     ratios = np.array([[p.measured / base for base in p.bases] for p in points]).T
-    quantile = functools.partial(np.quantile, weights=weights, method="inverted_cdf")
-    return [round(float(quantile(own, share)), 2) for own, share in zip(ratios, (0.05, 0.95), strict=True)]
+    quantile = functools.partial(np.quantile, weights=balanced([p.case.source for p in points]), method="inverted_cdf")
+    return [round(float(quantile(own, share)), 2) for own, share in zip(ratios, (TAIL, 1 - TAIL), strict=True)]
 
 
 def held(points):
@@ -269,6 +282,47 @@ def anchored(points, calibration_for):
             yield from (p._replace(estimated=km.estimate(**p.case.run, calibration=mine).tpot.magnitude) for p in own)
 
 
+def regret(lines, credit):
+    """The throughput lost by taking the layout with the best estimate, where a source measured several for one load.
+
+    A layout with PP is given only `credit` of its estimate, as in a plan.
+    """
+    first_tokens, choices = {id(p.case): p for p in lines["TTFT, other stacks"]}, defaultdict(dict)
+    for tpot in lines["TPOT, other stacks"]:
+        run, served = tpot.case.run, tpot.case.run["deployment"]
+        if (ttft := first_tokens.get(id(tpot.case))) and not served.draft_tokens:
+            lengths = (round(4 * np.log2(run[key])) for key in ("input_tokens", "output_tokens"))
+            stack = tpot.case.source, served.model, served.hardware, served.weight_dtype, run["engine"]
+            later = run["output_tokens"] - 1
+            choices[*stack, served.gpus, run["concurrency"], *lengths][served.tp, served.dp, served.pp, served.ep] = (
+                (ttft.estimated + later * tpot.estimated) / (credit if served.pp > 1 else 1),
+                ttft.measured + later * tpot.measured,
+            )
+    several = [layouts.values() for layouts in choices.values() if len(layouts) > 1]
+    lost = [1 - min(time for _, time in own) / min(own)[1] for own in several]
+    return f"{np.mean(lost):.1%} over {len(lost)} choices"
+
+
+def ablations(data, start, sources):
+    """Each term against a fit without it, on the runs that it moves. Both fits leave out the run's source."""
+
+    def blind(constants, fixed=()):
+        folds = {
+            name: data.ratios(constants | data.fit(constants, trust=sources != name, fixed=fixed))
+            for name in set(sources)
+        }
+        return np.array([[folds[name][key][n] for n, name in enumerate(sources)] for key in data.seconds])
+
+    print("\n| Term | Runs | Sources | TPOT without | with | TTFT without | with |\n|---|---|---|---|---|---|---|")
+    with_all = blind(start)
+    for term, off in TERMS.items():
+        on, plain = (np.array(list(data.ratios(start | changed).values())) for changed in ({}, {term: off}))
+        moved = np.any(abs(np.log(on / plain)) > 0.01, axis=0)
+        both = abs(1 / np.array([blind(start | {term: off}, [term]), with_all])[..., moved] - 1)
+        cells = [f"{np.nanmedian(own):.0%}" for times in (both[:, :1], both[:, 1:]) for own in times]
+        print(f"| `{term}` | {moved.sum()} | {len(set(sources[moved]))} | {' | '.join(cells)} |")
+
+
 def dtype_of(one):
     """The kind of model, and the width of its weights."""
     served = views_of(one.run["deployment"])[1].deployment
@@ -287,6 +341,9 @@ def report(fitted, held_out, calibration_for):
         print(f"\nAll {len(points)} of {name}, source left out: {errors(points)}, bias {bias(points)}", end=", ")
         print(held([p for p in points if not isinstance(p.case.run["deployment"], km.Disaggregated)]))
     print("The ranges are those of servers that do both phases.")
+    print(
+        f"\nLoss from our choice of layout: {regret(held_out, LEAST_CREDIT)}; by estimates alone, {regret(held_out, 1)}"
+    )
     after = list(anchored(held_out["TPOT, other stacks"], calibration_for))
     print(f"\nTPOT of other stacks after one anchor: {errors(after)} on {len(after)} runs")
     for title, key in ("Source left out", lambda one: one.source), ("Weights", dtype_of):
@@ -328,11 +385,15 @@ def main():
     parser.add_argument("--save", type=Path, help="write the calibration")
     parser.add_argument("--plot", type=Path, help="draw estimated against measured")
     parser.add_argument("--quick", action="store_true", help="only fit on all the runs")
+    parser.add_argument("--terms", action="store_true", help="also fit without each term for a particular stack")
     arguments = parser.parse_args()
     tables = Tables(arguments.data)
     cases = [*single_node(tables), *other_stacks(tables), *unloaded(tables), *multi_node(tables)]
     start, used = starting_point(tables), [one for one in cases if one.times["weight"]]
-    records = [one.run | one.times for one in used]
+    shares = balanced([one.source for one in used])
+    records = [
+        one.run | one.times | {"weight": one.times["weight"] * share} for one, share in zip(used, shares, strict=True)
+    ]
     whole = km.calibrate(records, start=start)
     fitted = compare(cases, lambda _: whole)
     print(
@@ -354,6 +415,8 @@ def main():
         ranges = dict(zip(("low", "high", "ttft_low", "ttft_high"), tpot + ttft, strict=True))
         whole.replace(name="", source=SOURCES, covers=WELL_MEASURED, widening=WIDENING, **ranges).save(arguments.save)
     report(fitted, held_out, without)
+    if arguments.terms:
+        ablations(data, plain_fields(start), sources)
     if arguments.plot:
         draw(held_out, arguments.plot)
 

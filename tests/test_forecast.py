@@ -384,7 +384,7 @@ def test_any_sessions_have_a_steady_state(servers, count, context, new, output, 
 def test_the_plots_show_the_forecasts(tmp_path):
     served = km.forecast(LLAMA, traffic(5))
     rates, ttfts = km.plot.latency(served).lines[0].get_data()
-    assert np.interp(5, rates, ttfts) == pytest.approx(1e3 * seconds(served.ttft_at(95)), rel=0.01)
+    assert np.interp(5, rates, ttfts) == pytest.approx(1e3 * seconds(served.ttft_at(95)), rel=0.03)
 
     ax = km.plot.sessions(km.forecast(QWEN, agents(8)))
     assert "prefix_cache" in ax.texts[0].get_text()

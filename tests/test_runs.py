@@ -169,7 +169,7 @@ def test_every_tool_gives_the_same_run(load, llama, result):
     (run,) = load(result)
     assert (milliseconds([run]), milliseconds([run], "ttft")) == ([6.5], [40])
     del run["tpot"], run["ttft"]
-    assert run == {"deployment": llama, "input_tokens": 1000, "output_tokens": 200, "concurrency": 4}
+    assert run == {"deployment": llama, "input_tokens": 1000, "output_tokens": 200, "concurrency": 4, "requests": 10}
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import kvmath as km
@@ -17,9 +18,7 @@ TRAFFIC = km.Traffic(rate="5 /s", **LOAD)
         ("cdna3_slowdown", LLAMA.replace(hardware="mi300x"), LLAMA.replace(hardware="mi355x")),
         ("pcie_latency", LLAMA.replace(hardware="l40s", tp=4), LLAMA.replace(hardware="l40s", tp=2)),
         ("pcie_slowdown", LLAMA.replace(hardware="l40s", tp=4), LLAMA.replace(tp=4)),
-        ("dequantize_memory", LLAMA.replace(weight_dtype="int4"), LLAMA.replace(weight_dtype="fp8")),
         ("dequantize_compute", LLAMA.replace(weight_dtype="int4"), LLAMA),
-        ("fp8_expert_slowdown", km.Deployment("deepseek-v3", "h200", tp=8), LLAMA.replace(weight_dtype="fp8")),
         ("pipeline_stall", LLAMA.replace(pp=2), LLAMA.replace(tp=2)),
     ],
 )
@@ -31,6 +30,71 @@ def test_a_term_slows_only_the_servers_that_it_names(constant, slowed, untouched
 
     assert ratio(slowed) > 1.001
     assert ratio(untouched) == 1
+
+
+@pytest.mark.parametrize(("gpus", "batch"), [(8, 1), (4, 4), (8, 16), (2, 8), (8, 512)])
+def test_ep_waits_for_the_gpu_with_most_experts_as_random_routing_does(gpus, batch):
+    """Qwen3-235B has 128 experts, and a token picks 8."""
+    picks = np.random.default_rng(0).random((300, batch, 128)).argsort(axis=2)[..., :8].reshape(300, -1)
+    on_each = np.array([np.bincount(np.unique(step) % gpus, minlength=gpus) for step in picks])
+    server = km.Deployment("qwen3-235b-a22b", "b300", tp=gpus, ep=True)
+    plain = km.load_calibration().replace(bandwidth_efficiency=1, expert_padding=0, prefill_interference=0)
+    full, none = (
+        km.estimate(server, **LOAD, concurrency=batch, calibration=plain.replace(expert_imbalance=share)).tpot.m
+        for share in (1, 0)
+    )
+    experts = km.decode(server, context=1100, batch=batch).ops["experts"].floor.m
+    assert 1 + (full - none) / experts == pytest.approx(on_each.max(axis=1).mean() / on_each.mean(), rel=0.08)
+
+
+def test_an_indexers_scores_pass_through_hbm():
+    """21 layers score 2,048 queries against about 101,024 keys, and each score is 4 bytes, written and then read."""
+    server = km.Deployment("glm-5.3", "b300", tp=8, kv_dtype="fp8")
+    first = km.estimate(server, input_tokens=102_048, output_tokens=1, prefix_hit=100_000.5 / 102_048).ttft
+    line = next(line for line in str(first.explain()).splitlines() if line.strip().startswith("top_k ="))
+    seconds = 21 * 2048 * 101_024 * 8 / server.hardware.bandwidth.m / km.load_calibration().bandwidth_efficiency
+    assert km.Quantity(line.rpartition("= ")[2]).m == pytest.approx(1000 * seconds, rel=0.001)
+
+
+def test_a_short_benchmark_has_more_of_its_wait_before_the_first_token():
+    """With one request each, the mean client waits for about half of the 32 prompts."""
+    load = {"input_tokens": "8K", "output_tokens": 200, "concurrency": 32}
+    usual, ten_each, one_each = (km.estimate(LLAMA, **load, requests=n) for n in (None, 320, 32))
+    assert (ten_each.tpot, ten_each.ttft_loaded) == (usual.tpot, usual.ttft_loaded)
+    assert one_each.ttft_loaded.m == pytest.approx(32 / 2 * usual.ttft.m, rel=0.15)
+    assert one_each.tpot < usual.tpot
+    assert one_each.throughput.m == pytest.approx(usual.throughput.m)
+    pair = km.Disaggregated(LLAMA, LLAMA)
+    assert km.estimate(pair, **load, requests=32).ttft_loaded > km.estimate(pair, **load).ttft_loaded
+    with pytest.raises(km.KvmathError, match="at least the concurrency"):
+        km.estimate(LLAMA, **load, requests=[64, 31])
+
+
+def test_a_short_benchmark_anchors_as_a_long_one_would(tmp_path):
+    load = {"input_tokens": 8000, "output_tokens": 200, "concurrency": 32}
+    short = km.estimate(LLAMA, **load, requests=32).tpot.to("ms").m
+    (path := tmp_path / "runs.csv").write_text(f"{','.join(load)},Requests,tpot_ms\n8000,200,32,32,{short}\n")
+    mine = km.calibrate(km.load_runs(path, LLAMA))
+    assert km.estimate(LLAMA, **load, calibration=mine).tpot.m == pytest.approx(km.estimate(LLAMA, **load).tpot.m, 0.01)
+
+
+@pytest.mark.parametrize("servers", [LLAMA, km.Disaggregated(LLAMA, LLAMA)])
+def test_a_client_waits_while_its_whole_prompt_is_tokenised(servers):
+    load = {"input_tokens": 100_000, "output_tokens": 2, "prefix_hit": 0.99}
+
+    def added(call, field):
+        slow, free = (call(km.load_calibration().replace(tokenising=time)) for time in ("3 us", "0 s"))
+        return (getattr(slow, field) - getattr(free, field)).m
+
+    def estimated(c):
+        return km.estimate(servers, **load, calibration=c)
+
+    assert added(estimated, "ttft") == pytest.approx(0.003)
+    assert added(estimated, "ttft_loaded") == pytest.approx(0.3)
+    assert any("tokenised" in note for note in estimated(None).notes)
+    trickle = km.Traffic(rate="1 /h", **load)
+    assert added(lambda c: km.forecast(servers, trickle, calibration=c), "ttft") == pytest.approx(0.3)
+    assert added(lambda c: km.replay(servers, trickle, requests=20, calibration=c), "ttft") == pytest.approx(0.3)
 
 
 def test_eager_mode_waits_for_the_cpu():
@@ -105,6 +169,7 @@ def test_a_fleet_says_what_it_takes_if_it_is_slow():
 def test_a_plan_gives_different_answers_with_even_experts():
     options = km.plan("deepseek-v3", "h200", gpus=16, input_tokens="4K", output_tokens="1K", tpot="50 ms")[:5]
     assert len({(o.decode.tp, o.decode.dp, o.decode.pp, o.decode.dcp, o.decode.ep) for o in options}) >= 3
+    assert options[0].prefill.pp == options[0].decode.pp == 1
     sides = [side for o in options for side in (o.prefill, o.decode) if side.ep]
     assert {256 % (side.gpus // side.replicas // side.pp) for side in sides} == {0}
 

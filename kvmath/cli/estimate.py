@@ -1,6 +1,8 @@
 """The command that estimates a closed loop."""
 
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 from .._core.arguments import real
 from ..serving import estimate as estimating
@@ -20,6 +22,7 @@ def estimate(
     input_tokens: flags.InputTokens,
     output_tokens: flags.OutputTokens,
     concurrency: flags.Batch = "1",
+    requests: Annotated[str | None, Option(help="All that a benchmark sends. Default: ten for each client.")] = None,
     prefix_hit: flags.PrefixHit = "0",
     acceptance_length: flags.Acceptance = None,
     calibration: flags.CalibrationFile = None,
@@ -34,7 +37,7 @@ def estimate(
     deployment = servers_of(flags.deployment_of(model, hardware, **settings, **layout), prefill)
     result = estimating.estimate(
         deployment,
-        **swept(input_tokens=input_tokens, output_tokens=output_tokens, concurrency=concurrency),
+        **swept(input_tokens=input_tokens, output_tokens=output_tokens, concurrency=concurrency, requests=requests),
         prefix_hit=real("--prefix-hit", prefix_hit),
         acceptance_length=acceptance_length,
         calibration=calibration,

@@ -38,7 +38,7 @@ class ExpertGroup(NamedTuple):
 
 
 @formula
-def _experts_touched(experts: Count, active: Count, tokens: Tokens) -> Count:
+def experts_touched(experts: Count, active: Count, tokens: Tokens) -> Count:
     """The number expected under uniform routing."""
     return experts * (1 - (1 - active / experts) ** (tokens / TOKEN))
 
@@ -60,7 +60,7 @@ def _routed_flops(layers: Count, tokens: Tokens, active: Count, parameters: Coun
 
 def experts_read(view: View, experts: Experts, tokens: Tokens) -> Count:
     """By one GPU. With EP some GPU reads at least one whole expert; without, each reads a slice of all."""
-    touched = _experts_touched(view.expert_slots(experts), experts.active, tokens)
+    touched = experts_touched(view.expert_slots(experts), experts.active, tokens)
     if not splits(view.expert_gpus):
         return touched
     return _whole_experts_read(touched, view.expert_gpus) if view.ep else touched / view.expert_gpus

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arguments import naming, real, single, whole
+from .._core.dimensions import Count
 from .._core.errors import KvmathError, shown, suggestion
 from .._core.progress import progress
 from .._core.terms import plain
@@ -20,7 +21,7 @@ from ..engines import Engine, engine_of
 from ..formulas.batch import Batch
 from ..formulas.step import Forward, prefill_pass
 from ..serving.caveats import checked_acceptance, features
-from ..serving.estimate import Loop, closed_loop
+from ..serving.estimate import Loop, closed_loop, first_wave_of
 from ..serving.server import Server, Workload, views_of
 from ..specs.calibration import Calibration, Constants, load_calibration
 from ..specs.loading import Source
@@ -36,7 +37,8 @@ _UNEXPLAINED = 2.5  # times the estimate of a TTFT, once the run's own TPOT has 
 _IMPLAUSIBLE = 30  # times the estimate of a TPOT, which is likelier a wrong unit than a slow server
 _COVERED = 1.3  # the most by which the median run with a feature may miss
 _REQUIRED = ("deployment", "input_tokens", "output_tokens")
-_KEYS = (*_REQUIRED, "concurrency", "tpot", "ttft", "prefix_hit", "acceptance_length", "engine", "weight", "notes")
+_OPTIONAL = ("requests", "prefix_hit", "acceptance_length", "engine", "weight", "notes")
+_KEYS = (*_REQUIRED, "concurrency", "tpot", "ttft", *_OPTIONAL)
 _FEW = 5  # runs, up to which they anchor the estimate and are listed
 _ANCHOR_TRUST = 25  # the weight that so few share: they are of the very server that is asked about
 
@@ -46,6 +48,7 @@ class _Run(NamedTuple):
     prefill: View | None  # where it is separate
     load: Workload
     concurrency: int  # of a disaggregated run, the requests that were decoding
+    first_wave: Count
     times: dict[str, float]  # those that are fitted, by their names in an `Estimate`
     weight: float
     notes: list[str]
@@ -58,9 +61,9 @@ def calibrate(
     """Fit the constants of `estimate` to measured runs. Up to five runs mainly rescale `start`, the shipped ones.
 
     Each run maps `deployment`, `input_tokens`, `output_tokens`, `concurrency`, and `tpot`, `ttft` or both; also
-    `prefix_hit`, `acceptance_length`, `engine`, `notes` and a `weight` (1 by default) where they apply. Of a
-    `Disaggregated` run, TPOT is fitted, and TTFT tells how many requests were decoding. A path is read by `load_runs`.
-    This needs scipy.
+    `requests`, `prefix_hit`, `acceptance_length`, `engine`, `notes` and a `weight` (1 by default) where they apply. Of
+    a `Disaggregated` run, TPOT is fitted, and TTFT tells how many requests were decoding. A path is read by
+    `load_runs`. This needs scipy.
 
     >>> from kvmath import Deployment
     >>> run = {"deployment": Deployment("llama-3.1-8b", "h100"), "input_tokens": 128, "output_tokens": 128}
@@ -170,6 +173,8 @@ def _checked_run(record: object) -> _Run:
         real("prefix_hit", record.get("prefix_hit", 0)),
         checked_acceptance(record.get("acceptance_length"), view.draft_tokens),
     )
+    requests = None if record.get("requests") is None else whole("requests", record["requests"])
+    first_wave = first_wave_of(concurrency, requests)
     if prefill:
         waiting = times.pop("ttft", 0)
         concurrency = math.ceil(concurrency / (1 + waiting / (output * times["tpot"]))) if times else concurrency
@@ -177,14 +182,15 @@ def _checked_run(record: object) -> _Run:
         times["ttft_loaded"] = times.pop("ttft")
     weight = real("weight", record.get("weight", 1), most=1e6)
     notes = [notes] if isinstance(notes, str) else [*map(str, notes)]
-    return _Run(view, prefill, load, concurrency, times, weight, notes, engine_of(record.get("engine")))
+    return _Run(view, prefill, load, concurrency, first_wave, times, weight, notes, engine_of(record.get("engine")))
 
 
 def _loop(run: _Run, prior: Calibration) -> tuple[Loop, float, float]:
     """And the floors of its TPOT and TTFT."""
     server = Server(run.engine, run.view, Constants.of(prior), run.load.longest, "decode" if run.prefill else None)
     # Decode alone has its prompts computed already, and is a server for each request: none feels another's prefill.
-    loop = closed_loop(server, run.load._replace(prefix_hit=1) if run.prefill else run.load, run.concurrency)
+    load = run.load._replace(prefix_hit=1) if run.prefill else run.load
+    loop = closed_loop(server, load, run.concurrency, run.first_wave)
     step = Forward(server.view, Batch(server.decoding(run.load.mean_context, loop.running))).floor
     floors = plain(step / run.load.acceptance_length), plain(prefill_pass(server.view, *run.load.new_and_cached).floor)
     return loop._replace(servers=run.concurrency) if run.prefill else loop, *floors

@@ -1,5 +1,6 @@
 """Fit a calibration's constants to measured times, by robust least squares on their log ratios."""
 
+from collections.abc import Container
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
@@ -19,27 +20,26 @@ class _Range(NamedTuple):
 # The rest are measured on kernels: `reuse`, `attention_reuse`, `link_efficiency` and `collective_latency`.
 _FITTED = {
     "bandwidth_efficiency": _Range(0.2, 1, 0.2),
-    "compute_efficiency": _Range(0.1, 1, 0.3),
-    "layer_time": _Range(1e-6, 2e-3, 0.6),
+    "compute_efficiency": _Range(0.1, 1, 0.6),
+    "layer_time": _Range(1e-6, 2e-3, 0.3),
     "first_token_time": _Range(1e-4, 0.2, 0.5),
     "prefill_interference": _Range(0.05, 1, 0.3),
     "expert_padding": _Range(1, 256, 0.5),
     "expert_passes": _Range(1, 40, 0.5),
     "exchange_latency": _Range(2e-6, 1e-3, 0.5),
     "overlap": _Range(0.01, 1, 0.3),
-    "request_time": _Range(1e-7, 1e-3, 0.6),
+    "request_time": _Range(1e-7, 1e-3, 1.5),
     "launch_time": _Range(1e-5, 1e-2, 0.6),
     "waiting_steps": _Range(0.1, 30, 0.5),
-    "fp8_expert_slowdown": _Range(1, 4, 0.3),
     "dequantize_compute": _Range(1, 8, 0.3),
-    "dequantize_memory": _Range(1, 3, 0.2),
     "cdna3_slowdown": _Range(1, 4, 0.3),
     "pcie_slowdown": _Range(1, 20, 0.4),
     "pcie_latency": _Range(1, 50, 0.5),
     "pipeline_stall": _Range(1, 2, 0.3),
+    "expert_imbalance": _Range(0.01, 1, 0.3),
 }
 # A few runs cannot tell the constants apart, so one factor takes up much of what they have in common.
-_ANCHOR = {"step_scale": _Range(0.5, 50, 0.3)}
+_ANCHOR = {"step_scale": _Range(0.5, 50, 0.4)}
 _SCATTER = 0.1  # of one run about the model, as a log ratio
 
 
@@ -52,7 +52,9 @@ class Measurements:
     def ratios(self, constants: dict[str, Any]) -> dict[str, Any]:
         """Measured over estimated."""
         timing = Timing(self.loops, cast(Constants, SimpleNamespace(**constants)))
-        return {name: seconds / getattr(timing, name) for name, seconds in self.seconds.items()}
+        return {
+            name: time / (timing.tpot if name == "tpot" else timing.ttft_loaded) for name, time in self.seconds.items()
+        }
 
     def ttft_ratios(self, constants: dict[str, Any]) -> tuple[Any, Any]:
         """Measured TTFT over each of the two estimates that its range hangs from."""
@@ -60,14 +62,16 @@ class Measurements:
         measured = np.fmax(self.seconds["ttft"], self.seconds["ttft_loaded"])
         return measured / timing.ttft_with_room, measured / timing.ttft_in_a_burst
 
-    def fit(self, start: dict[str, Any], *, anchor: bool = False, trust: Any = 1) -> dict[str, float]:
+    def fit(
+        self, start: dict[str, Any], *, anchor: bool = False, trust: Any = 1, fixed: Container[str] = ()
+    ) -> dict[str, float]:
         """The constants that are fitted, to three digits. `trust` multiplies the weight of each run."""
         try:
             from scipy.optimize import least_squares
         except ImportError:
             raise KvmathError("calibrate needs scipy: install kvmath's `calibrate` extra") from None
 
-        ranges = _FITTED | (_ANCHOR if anchor else {})
+        ranges = {name: own for name, own in (_FITTED | (_ANCHOR if anchor else {})).items() if name not in fixed}
         names, (least, most, spread) = list(ranges), np.array(list(ranges.values())).T
         origin = np.log(np.clip([start[name] for name in names], least * 1.001, most))
 

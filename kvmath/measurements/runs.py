@@ -25,7 +25,7 @@ _LAYOUT = (*LAYOUT, "weight_dtype", "kv_dtype", "compute_dtype", "draft_tokens",
 _COUNTS = ("input_tokens", "output_tokens", "concurrency")
 _TIMES = ("tpot", "ttft", "tpot_ms", "ttft_ms")
 _SHARES = ("prefix_hit", "acceptance_length")
-_COLUMNS = {name: name for name in ("model", "hardware", "engine", *_LAYOUT, *_COUNTS, *_TIMES, *_SHARES)}
+_COLUMNS = {name: name for name in ("model", "hardware", "engine", "requests", *_LAYOUT, *_COUNTS, *_TIMES, *_SHARES)}
 _NEEDS = "input_tokens, output_tokens, concurrency and tpot_ms or ttft_ms (of a load generator's files, give the JSON)"
 _NO_VALUE = ("", "na", "n/a", "nan", "null", "none", "-")
 _MOST_NOTES = 20
@@ -112,6 +112,7 @@ def _benchmark_run(result: Result, deployment: Deployment) -> Run:
         "input_tokens": max(1, round(result.input_tokens or 0)),
         "output_tokens": max(1, round(result.output_tokens or 0)),
         "concurrency": _concurrency(result),
+        "requests": max(result.completed, _concurrency(result)),
         **{name: value for name, value in optional.items() if value is not None},
     }
 
@@ -152,7 +153,7 @@ def _table_runs(file: Path, text: str, base: Deployment | None, notes: list[str]
             raise KvmathError(f"{file}: column {shown(name)} is given twice")
     shares = (*_SHARES, "gpu_memory_utilization")
     columns = sheet.with_plain_numbers(
-        (*_TIMES, *shares), (*_COUNTS, *_SETTINGS[:2]), small=("tpot", "tpot_ms", *shares)
+        (*_TIMES, *shares), (*_COUNTS, "requests", *_SETTINGS[:2]), small=("tpot", "tpot_ms", *shares)
     ).columns
     notes += sheet.notes
     models: dict[str, Model] = {}
@@ -166,7 +167,7 @@ def _table_runs(file: Path, text: str, base: Deployment | None, notes: list[str]
             layout = _layout(row, str(file.parent), models)
             yield {
                 "deployment": base.replace(**layout) if base else Deployment(**layout),
-                **{name: whole(name, row[name]) for name in _COUNTS},
+                **{name: whole(name, row[name]) for name in (*_COUNTS, "requests") if name in row},
                 **{name: measured(single(name, row[name], "s"), "s") for name in ("tpot", "ttft") if name in row},
                 **{name[:4]: _milliseconds(name, row[name]) for name in ("tpot_ms", "ttft_ms") if name in row},
                 **{name: real(name, row[name], most=2**10) for name in _SHARES if name in row},

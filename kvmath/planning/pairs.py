@@ -153,7 +153,7 @@ def _decode_rates(server: Rated, search: Search) -> Any:
 
 def _ttft_loaded(pair: Any, concurrency: Any, rate: Any) -> Any:
     """By Little's law, a request takes concurrency / rate. What is beyond its unqueued time comes before decoding."""
-    return pair.ttft + np.maximum(concurrency / rate - pair.unqueued, 0)
+    return pair.ttft_alone + np.maximum(concurrency / rate - pair.unqueued, 0)
 
 
 def _loaded(split: _Split, search: Search) -> Choice | None:

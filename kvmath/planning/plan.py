@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from ..specs.hardware import Hardware
 from ..specs.loading import Source
 from ..specs.model import Model
 from ..specs.tier import Tier
-from .options import Option, Options
+from .options import ROWS_SHOWN, Option, Options
 from .pairs import choices_of
 from .search import (
     LEAST_CREDIT,
@@ -61,7 +62,7 @@ class Plan(Options[Option]):
             "concurrency",
             "TTFT with wait",
             "TPOT",
-            "its range",
+            "TPOT range",
             "throughput",
             "cost of 1M output tokens",
         ]
@@ -130,8 +131,8 @@ def plan(
     candidates = [] if beyond_context(search) else candidates_of(layouts(search), search)
     choices = _ranked(candidates, search)
     notes = [] if choices else [why_none(candidates, search), *search.engine.notes()]
-    if choices and choices[0].throughput < max(choice.throughput for choice in choices):
-        notes.append("A simpler or better-measured layout comes first, unless another leads by more than its doubt.")
+    if any(a.throughput < b.throughput for a, b in itertools.pairwise(choices[:ROWS_SHOWN])):
+        notes.append("A simpler or better-measured layout ranks higher, unless another leads by more than its doubt.")
     if draft_tokens and acceptance_length is None:
         notes.append(assumed_acceptance_note(plain(search.load.acceptance_length), assumed_chance(search.base)))
     title = f"{base.model.name} on {search.gpus} x {base.hardware.name}, {prompt:,} in and {output:,} out"
@@ -153,7 +154,7 @@ def _ranked(candidates: list[Candidate], search: Search) -> list[Choice]:
     """By score, but the first never has less throughput than the first of a plan on fewer GPUs.
 
     It could otherwise, by the discounts or by rounding to whole clients, so those plans are tried, on the layouts that
-    come near enough to matter.
+    come near enough to matter. A little-measured layout never comes first by this, only by leading by its doubt.
     """
 
     def with_another_client(choice: Choice) -> float:
@@ -169,7 +170,8 @@ def _ranked(candidates: list[Candidate], search: Search) -> list[Choice]:
         if not any(with_another_client(choice) > first.throughput for choice in fewer):
             break
         smaller = fewer[0]
-        first = max(first, smaller, key=lambda choice: choice.throughput)
+        if first.doubted or not smaller.doubted:
+            first = max(first, smaller, key=lambda choice: choice.throughput)
     return list(_varied([first, *(choice for choice in choices if choice.sides != first.sides)]))
 
 

@@ -169,6 +169,10 @@ class Choice(NamedTuple):
     def score(self) -> float:
         return self.throughput * discount(self.sides)
 
+    @property
+    def doubted(self) -> bool:
+        return discount(self.sides) == LEAST_CREDIT
+
 
 def gpus_of(sides: Iterable[Side]) -> int:
     return sum(candidate.view.gpus * copies for candidate, copies in sides)

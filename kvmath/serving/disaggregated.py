@@ -12,7 +12,7 @@ from .._core.dimensions import TOKEN, Count, PerSecond, Seconds
 from .._core.terms import ceil_div, formula, if_at_most, maximum, minimum, named, plain, smallest_of, solved, word_where
 from ..formulas.collectives import transfer_link
 from ..specs.calibration import Constants
-from .server import Server, Workload
+from .server import USUAL_FIRST_WAVE, Server, Workload, interference
 
 
 @formula
@@ -31,6 +31,12 @@ class Pair(NamedTuple):
     step: Seconds  # of decode
     load: Workload
     c: Constants
+    first_wave: Count = USUAL_FIRST_WAVE
+
+    @property
+    def ttft_alone(self) -> Seconds:
+        """What a lone client waits."""
+        return self.ttft + self.load.prefix_tokenising(self.c)
 
     @property
     def tpot(self) -> Seconds:
@@ -39,7 +45,7 @@ class Pair(NamedTuple):
     @property
     def unqueued(self) -> Seconds:
         """A request's whole time, if it never waits."""
-        return named("unqueued", "s", self.ttft + (self.load.output_tokens / TOKEN - 1) * self.tpot)
+        return named("unqueued", "s", self.ttft_alone + (self.load.output_tokens / TOKEN - 1) * self.tpot)
 
     def decode_rate(self, running: Count) -> PerSecond:
         """The requests a second that keep this many decoding."""
@@ -50,7 +56,7 @@ class Pair(NamedTuple):
         others = named("others_share", "", 1 - 1 / concurrency)
         # As on one server: a few steps, and a share of the others' prefills, since clients send in bunches.
         scheduling = named("scheduling", "s", others * self.c.waiting_steps * self.step)
-        bunched = named("bunched", "", (concurrency - 1) * (1 - self.c.prefill_interference))
+        bunched = named("bunched", "", (concurrency - 1) * (1 - interference(self.c, self.first_wave)))
         in_flight = named("in_flight", "", self.capacity * (self.unqueued + scheduling) + bunched)
         waiting = named("waiting", "", self.capacity * others * self.prefill / 2)
         return named("rate", "1/s", self.capacity * _utilization(concurrency, in_flight, waiting))
@@ -58,13 +64,13 @@ class Pair(NamedTuple):
     def concurrency(self, rate: Any) -> Any:
         """The inverse of `rate`, on plain numbers: the clients that give this rate. It must be below `capacity`."""
         waiting = rate * (self.c.waiting_steps * self.step + self.prefill / 2 * rate / (self.capacity - rate))
-        bunched = (1 - self.c.prefill_interference) * rate / self.capacity
+        bunched = (1 - interference(self.c, self.first_wave)) * rate / self.capacity
         middle = rate * self.unqueued + waiting - bunched
         return (middle + np.sqrt(np.maximum(middle**2 - 4 * (1 - bunched) * waiting, 0))) / (2 * (1 - bunched))
 
 
 class PairTiming:
-    def __init__(self, prefill: Server, decode: Server, load: Workload, concurrency: Count) -> None:
+    def __init__(self, prefill: Server, decode: Server, load: Workload, concurrency: Count, first_wave: Count) -> None:
         c, first = decode.calibration, prefill.first_token(load)
         bandwidth = transfer_link(prefill.view, decode.view)[1].bandwidth
         send = named("send", "s", prefill.send_time(load.input_tokens, bandwidth))
@@ -78,7 +84,7 @@ class PairTiming:
         }
         most = named("admitted", "", minimum(concurrency, decode.view.dp * decode.slots(load.mean_context)))
         fullest = decode.step(decode.decoding(load.mean_context, most))
-        pair = Pair(self.ttft, first.prefill, smallest_of("capacity", "1/s", rates), fullest, load, c)
+        pair = Pair(self.ttft, first.prefill, smallest_of("capacity", "1/s", rates), fullest, load, c, first_wave)
 
         batch = solved(
             "batch", "", _decode_batch(decode, pair, plain(concurrency), plain(most)), most, pair.rate(concurrency)
@@ -89,9 +95,9 @@ class PairTiming:
         rate = named("served_rate", "1/s", if_at_most(concurrency, most, rate, minimum(rate, pair.decode_rate(most))))
         self.tpot, self.running = pair.tpot, minimum(ceil_div(rate, pair.decode_rate(1)), batch)
         waited = named("waited", "s", if_at_most(concurrency, 1, 0, maximum(concurrency / rate - pair.unqueued, 0)))
-        self.ttft_loaded = named("ttft_loaded", "s", self.ttft + waited)
+        self.ttft_loaded = named("ttft_loaded", "s", pair.ttft_alone + waited)
         self.ttft_with_room = self.ttft_loaded
-        self.ttft_in_a_burst = maximum(self.ttft + (concurrency - 1) / 2 / pair.capacity, self.ttft_loaded)
+        self.ttft_in_a_burst = maximum(pair.ttft_alone + (concurrency - 1) / 2 / pair.capacity, self.ttft_loaded)
         self.throughput = named("throughput", "token/s", rate * load.output_tokens)
 
 
@@ -100,7 +106,9 @@ def _decode_batch(server: Server, pair: Pair, concurrency: Any, most: Any) -> An
     load, view = Workload(*map(plain, pair.load)), server.view.untraced()
     if view is not server.view:
         server = Server(server.engine, view, Constants.of(pair.c.spec), load.longest, server.role)
-    pair = Pair(plain(pair.ttft), plain(pair.prefill), plain(pair.capacity), 0, load, server.calibration)
+    pair = Pair(
+        plain(pair.ttft), plain(pair.prefill), plain(pair.capacity), 0, load, server.calibration, plain(pair.first_wave)
+    )
     too_few: Any = 0
     enough: Any = ceil_div(most, view.dp)
     while np.any(enough - too_few > 1):

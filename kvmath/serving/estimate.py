@@ -18,6 +18,7 @@ import numpy as np
 from .._core.arguments import Counts, counts, real
 from .._core.calls import Call, as_step
 from .._core.dimensions import TOKEN, Count, Tokens
+from .._core.errors import KvmathError
 from .._core.records import Bools, Field, Ints, Measured, inputs_text
 from .._core.tables import Table
 from .._core.terms import Term, add_up, ceil_div, folded, formula, if_at_most, maximum, minimum, named, plain, splits
@@ -32,7 +33,19 @@ from ..specs.loading import Source
 from ..specs.view import View
 from .caveats import assumed_acceptance_note, checked_acceptance, doubt, server_notes
 from .disaggregated import PairTiming
-from .server import FirstToken, Prompt, Server, Workload, busiest_rank, pairing_refusal, servers_of, views_of
+from .server import (
+    USUAL_FIRST_WAVE,
+    FirstToken,
+    Prompt,
+    Server,
+    Workload,
+    after_burst,
+    busiest_rank,
+    interference,
+    pairing_refusal,
+    servers_of,
+    views_of,
+)
 from .step_time import Cost, slowed, timed, with_attention_apart
 
 
@@ -48,6 +61,7 @@ class Loop(NamedTuple):
     busy: Cost  # a step that prefills
     prompts_per_step: Count  # that such a step amounts to
     stalls: Count | None
+    first_wave: Count
 
 
 @formula
@@ -64,7 +78,15 @@ def _chunks_per_step(view: View, mean: Count, of_a_prompt: Count) -> Count:
     return maximum(mean, minimum(at_once * _in_a_busy_step(mean / at_once), side_by_side))
 
 
-def closed_loop(server: Server, load: Workload, concurrency: Count) -> Loop:
+def first_wave_of(concurrency: Count, requests: Count | None) -> Count:
+    if requests is None:
+        return USUAL_FIRST_WAVE
+    if np.any(plain(requests) < plain(concurrency)):
+        raise KvmathError("requests: must be at least the concurrency, since each client sends one or more")
+    return named("first_wave", "", concurrency / requests)
+
+
+def closed_loop(server: Server, load: Workload, concurrency: Count, first_wave: Count = USUAL_FIRST_WAVE) -> Loop:
     view, chunks = server.view, server.chunks(load)
     servers = view.replicas if view.shares_experts else view.dp
     steps = named("steps", "", load.output_tokens / TOKEN / load.acceptance_length)
@@ -89,6 +111,7 @@ def closed_loop(server: Server, load: Workload, concurrency: Count) -> Loop:
         busy=with_attention_apart(server.cost(decoding, prefilling), decode),
         prompts_per_step=named("prompts_per_step", "", in_step / chunks.number),
         stalls=server.stalls,
+        first_wave=first_wave,
     )
 
 
@@ -106,10 +129,11 @@ class Timing(FirstToken):
         per_server = named("per_server", "", maximum(loop.running / loop.servers, 1))
         prefills = named("others_prefills", "s", (per_server - 1) * per_prompt)
         others = slowed(prefills, loop.stalls, c.pipeline_stall)
-        self.tpot = named("tpot", "s", per_token + c.prefill_interference * others / output)
+        interrupting = interference(c, loop.first_wave)
+        self.tpot = named("tpot", "s", per_token + interrupting * others / output)
 
         # The prefills that do not interrupt its decoding come before its first token, as do steps already scheduled.
-        queueing = named("queueing", "s", prefills * (1 - c.prefill_interference * later / output))
+        queueing = named("queueing", "s", prefills * (1 - interrupting * later / output))
         scheduling = c.waiting_steps * self.step * (1 - 1 / per_server)
         # That wait never makes a server slower than serving its requests in turn, which matters for replies of a token.
         in_turn = named("in_turn", "s", (per_server - 1) * (self.ttft + later * per_token - per_prompt))
@@ -119,14 +143,17 @@ class Timing(FirstToken):
             "in_slot", "s", output * per_token + slowed(per_server * per_prompt, loop.stalls, c.pipeline_stall)
         )
         backlog = if_at_most(concurrency, loop.running, 0, concurrency / loop.running * in_slot - later * self.tpot)
-        self.ttft_with_room = self.ttft + queueing + scheduling
+        backlog = backlog * after_burst(loop.first_wave)
+        alone = self.ttft + loop.load.prefix_tokenising(c)
+        self.ttft_with_room = alone + queueing + scheduling
         self.ttft_loaded = named("ttft_loaded", "s", maximum(self.ttft_with_room, named("backlog", "s", backlog)))
-        self.ttft_in_a_burst = maximum(self.ttft + prefills / 2, self.ttft_loaded)  # if every client sends at once
+        self.ttft_in_a_burst = maximum(alone + prefills / 2, self.ttft_loaded)  # if every client sends at once
         latency = self.ttft_loaded + later * self.tpot
         self.throughput = named("throughput", "token/s", concurrency * loop.load.output_tokens / latency)
 
 
 _MOSTLY_RUNNING = 0.8  # of the requests that have room
+_NOTICED = 0.1  # of a TTFT
 
 
 @dataclass
@@ -143,6 +170,7 @@ class _Served:
     concurrency: Count
     prefix_hit: Count
     acceptance_length: Count
+    requests: Count | None = None
 
     def __post_init__(self) -> None:
         load = Workload(self.input_tokens, self.output_tokens, self.prefix_hit, self.acceptance_length)
@@ -150,10 +178,11 @@ class _Served:
             self.engine, self.prefill, self.view, self.calibration, load.longest
         )
         view, c, self.load = decode.view, self.calibration, load
+        first_wave = first_wave_of(self.concurrency, self.requests)
         self.timing = timing = (
-            Timing(closed_loop(decode, load, self.concurrency), c)
+            Timing(closed_loop(decode, load, self.concurrency, first_wave), c)
             if prefill is decode
-            else PairTiming(prefill, decode, load, self.concurrency)
+            else PairTiming(prefill, decode, load, self.concurrency, first_wave)
         )
         self.tpot, self.ttft, self.ttft_loaded = timing.tpot, timing.ttft, timing.ttft_loaded
         self.throughput, self.running = timing.throughput, timing.running
@@ -208,7 +237,7 @@ class Estimate(DeploymentRecord):
 
     @property
     def ttft_range(self) -> tuple[Quantity, Quantity]:
-        """About `ttft_loaded`, which at concurrency 1 is `ttft`."""
+        """About `ttft_loaded`, which for one client with no cached prefix is `ttft`."""
         return self.ttft_low, self.ttft_high
 
     def _title(self) -> str:
@@ -247,6 +276,11 @@ class Estimate(DeploymentRecord):
         yield from server_notes(servers[0], servers[1], int(np.max(longest, initial=0)), numbers["prefix_hit"])
         if self._call.specs["prefill"] and np.any(concurrency > 1):
             yield "The TTFT range is from servers that do both phases. Measured pairs have often waited longer."
+        if np.any(
+            numbers["prefix_hit"] * numbers["input_tokens"] * plain(self._call.specs["calibration"].tokenising)
+            > _NOTICED * self.ttft.magnitude
+        ):
+            yield "A client also waits while the cached prefix is tokenised. ttft_loaded counts that; ttft does not."
         held, slots = (self._call.read((name,)) * self._view.dp for name in ("held", "slots"))
         if np.any(held == 0):
             yield "Not even one request fits; these figures are for one at a time."
@@ -265,6 +299,7 @@ def estimate(
     input_tokens: Counts,
     output_tokens: Counts,
     concurrency: Counts = 1,
+    requests: Counts | None = None,
     prefix_hit: float = 0.0,
     acceptance_length: float | None = None,
     calibration: Calibration | Source | None = None,
@@ -273,7 +308,8 @@ def estimate(
     """TPOT, TTFT and throughput for a closed loop of `concurrency` requests under continuous batching.
 
     `deployment` may be a `Disaggregated` pair. Requests that the KV cache does not hold wait: `ttft_loaded` counts that
-    and the other queues. `engine`, such as `"vllm 0.33"`, sets the KV memory and the tokens in a step.
+    and the other queues. `engine`, such as `"vllm 0.33"`, sets the KV memory and the tokens in a step. `requests` is
+    how many a benchmark sends in all, by default ten for each client: the fewer, the more its opening burst weighs.
 
     `prefix_hit` is the share of each prompt that is already cached on the GPUs. `acceptance_length` is the mean number
     of tokens that a speculative step yields. `calibration` defaults to the newest shipped, so pin it in CI.
@@ -290,6 +326,7 @@ def estimate(
         "concurrency": counts("concurrency", concurrency),
         "prefix_hit": real("prefix_hit", prefix_hit),
         "acceptance_length": checked_acceptance(acceptance_length, view.draft_tokens),
+        **({} if requests is None else {"requests": counts("requests", requests)}),
     }
     specs = {
         "view": view,

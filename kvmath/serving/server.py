@@ -6,7 +6,6 @@ them, and a step means such a round. The chunks of a long prompt go into success
 """
 
 import functools
-import math
 from typing import Any, NamedTuple
 
 from .._core.dimensions import TOKEN, BytesPerSecond, Constant, Count, PerSecond, Seconds, Tokens
@@ -21,7 +20,6 @@ from .._core.terms import (
     minimum,
     named,
     plain,
-    solved,
     splits,
     total,
 )
@@ -36,24 +34,32 @@ from ..formulas.step import Forward, prefill_pass
 from ..specs.calibration import Constants
 from ..specs.deployment import Deployment, Disaggregated
 from ..specs.view import View, model_view, view_of
-from .step_time import Cost, anchored, copy_time, cost_of, eager_layers, timed
+from .step_time import Cost, anchored, copy_time, cost_of, deviations, eager_layers, timed
 
 _GATHERS = ("pcp_gather", "dcp_gather")
 # A short prefill replays a CUDA graph, like a decode step. Measured, 8 tokens did and 128 did not; a ramp joins them.
 IN_A_GRAPH, RAMP = Constant(8, "token"), Constant(120, "token")
+USUAL_FIRST_WAVE = 0.1  # InferenceX's clients send ten requests each
 
 
 def busiest_rank(per_rank: Count, ranks: int, most: Count) -> Count:
-    """About the largest of the ranks' Poisson counts of chunks, in a step that has any and has room for `most`.
+    """About the largest of the ranks' Poisson counts of chunks, in a step that has any and has room for `most`."""
+    largest = minimum(per_rank + deviations(ranks) * per_rank**0.5, floor_div(most, 1))
+    return named("busiest_rank", "", maximum(largest, maximum(per_rank, 1)))
 
-    The largest of n lies some sqrt(2 ln n) deviations above the mean, and less for a few.
+
+def after_burst(first_wave: Count) -> Count:
+    """How much of the others' work a benchmark's requests meet, against one whose clients send ten each.
+
+    The `first_wave` is the share of the requests that are sent together at the start. On average, half of those others
+    come before a request and half after.
     """
-    deviations = solved("deviations", "", (1 - 1 / plain(ranks)) * math.sqrt(2 * math.log(plain(ranks))), ranks)
-    return named(
-        "busiest_rank",
-        "",
-        maximum(minimum(per_rank + deviations * per_rank**0.5, floor_div(most, 1)), maximum(per_rank, 1)),
-    )
+    return named("after_burst", "", 1 - (first_wave - USUAL_FIRST_WAVE) / 2)
+
+
+def interference(c: Constants, first_wave: Count) -> Count:
+    """The share of the others' prefills that falls in a request's decoding, and not before its first token."""
+    return named("interference", "", minimum(c.prefill_interference * after_burst(first_wave), 1))
 
 
 class Workload(NamedTuple):
@@ -79,6 +85,10 @@ class Workload(NamedTuple):
         cached = named("cached", "token", minimum(floor_div(prompt * self.prefix_hit, 1), prompt - TOKEN))
         return named("new_tokens", "token", prompt - cached), cached
 
+    def prefix_tokenising(self, c: Constants) -> Seconds:
+        """A server must tokenise a cached prefix before it can find it."""
+        return named("prefix_tokenising", "s", self.new_and_cached[1] / TOKEN * c.tokenising)
+
 
 class Chunks(NamedTuple):
     number: Count
@@ -95,11 +105,11 @@ class Prompt(NamedTuple):
     last_chunk: Cost | None  # where stages overlap
     stages: Count
     eager_layers: Count
-    tokens: Count
+    new_tokens: Count
 
 
 class FirstToken:
-    """The time to the first token on an idle server."""
+    """The time to the first token on an idle server, once it has found any cached prefix."""
 
     def __init__(self, prompt: Prompt, c: Constants) -> None:
         parts = timed(prompt.mean_chunk, c)
@@ -113,8 +123,8 @@ class FirstToken:
         if gathers := [parts[name] for name in _GATHERS if name in parts]:
             least = least + folded("gathers", "s", prompt.chunks * total(gathers) / prompt.stages)
         self.prefill = named("prefill", "s", maximum(on_gpu, least))
-        self.front_end = named("front_end", "s", c.first_token_time + prompt.tokens * c.tokenising)
-        self.ttft = named("ttft", "s", self.prefill + self.front_end)
+        front_end = named("front_end", "s", c.first_token_time + prompt.new_tokens * c.tokenising)
+        self.ttft = named("ttft", "s", self.prefill + front_end)
 
 
 class Server:
@@ -203,7 +213,7 @@ class Server:
         launched = minimum(maximum((chunks.tokens - IN_A_GRAPH) / RAMP, 0), 1)
         eager = folded("eager_layers", "", launched * eager_layers(view))
         last = cost_of(prefill_pass(view, chunks.tokens, chunks.last_cached)) if splits(view.pp) else None
-        return Prompt(chunks.number, mean, last, view.pp, eager, load.input_tokens / TOKEN)
+        return Prompt(chunks.number, mean, last, view.pp, eager, load.new_and_cached[0] / TOKEN)
 
     def first_token(self, load: Workload) -> FirstToken:
         return FirstToken(self.prompt(load), self.calibration)

@@ -6,20 +6,24 @@
 A `Cost` holds what the specs say of a step, and `timed` applies the constants. So a fit works out each cost once.
 """
 
+import math
 from typing import NamedTuple
 
 from .._core.dimensions import TOKEN, Constant, Count, FlopsPerByte, Seconds, Tokens
-from .._core.terms import by_degree, folded, maximum, minimum, named, plain, total
+from .._core.terms import by_degree, folded, maximum, minimum, named, plain, solved, total
 from ..formulas.communication import Exchange
-from ..formulas.linear import expert_groups, experts_read, streamed_weights
-from ..formulas.roofline import Work, matmul_flops, ridge
+from ..formulas.kv_cache import layer_caches
+from ..formulas.linear import expert_groups, experts_read, experts_touched, streamed_weights
+from ..formulas.roofline import MULTIPLY_ADD, Work, matmul_flops, ridge
 from ..formulas.step import Forward, draft_passes
 from ..specs.calibration import Constants
 from ..specs.dtypes import ACTIVATION
+from ..specs.layers.feedforward import Experts
 from ..specs.spec import once_per_spec, untraced
 from ..specs.view import View
 
 _PLAIN_LAYER = 7  # matrices: q, k, v, o, gate, up and down
+_SCORE_TRAFFIC = Constant(8, "B")  # an FP32 score is written once and read once
 _NARROW = 1.6  # bytes a weight, below which a 16-bit matrix product must widen its weights first
 # What the CPU takes to launch a plain layer with no CUDA graph: Llama 2 7B's 12 ms over 32 layers, in vllm#1440.
 _EAGER_LAYER = Constant(0.375e-3, "s")
@@ -35,6 +39,7 @@ class _Op(NamedTuple):
 class _Experts(NamedTuple):
     one_more_row: Seconds  # for every expert that the GPU reads, at the peak
     one_pass: Seconds  # over the routed activations, at HBM's peak
+    imbalance: Count | None  # under EP, the share by which the busiest GPU reads more experts than the mean
 
 
 class _Collectives(NamedTuple):
@@ -71,7 +76,6 @@ class Cost(NamedTuple):
     dispatch: _Dispatch | None
     copies: dict[str, Seconds]
     cdna3: Count | None
-    fp8_experts: Count | None
     eager: _Eager | None
 
 
@@ -80,6 +84,12 @@ def slowed(time: Seconds, trait: Count | None, slowdown: Count) -> Seconds:
     if trait is None or type(trait) is int:
         return time * slowdown if trait else time
     return time * (1 + trait * (slowdown - 1))
+
+
+def deviations(alike: Count) -> Count:
+    """The largest of n like counts lies some sqrt(2 ln n) standard deviations above their mean, and less for a few."""
+    n = plain(alike)
+    return solved("deviations", "", (1 - 1 / n) * math.sqrt(2 * math.log(n)), alike)
 
 
 def anchored(time: Seconds, c: Constants) -> Seconds:
@@ -96,6 +106,8 @@ def timed(cost: Cost, c: Constants) -> dict[str, Seconds]:
         name: slowed(_timed_op(name, op, cost.experts, c), cost.cdna3, c.cdna3_slowdown)
         for name, op in cost.ops.items()
     }
+    if cost.experts and cost.experts.imbalance is not None:
+        parts["busiest_experts"] = c.expert_imbalance * cost.experts.imbalance * named("experts", "s", parts["experts"])
     if cost.experts:  # tokens are sorted by expert and quantised, and their outputs weighted and summed
         parts["shuffle"] = c.expert_passes * cost.experts.one_pass / c.bandwidth_efficiency
 
@@ -110,8 +122,7 @@ def timed(cost: Cost, c: Constants) -> dict[str, Seconds]:
         parts[name] = slowed(floor, over_pcie, c.pcie_slowdown) / c.link_efficiency + latencies
     parts |= {name: copy_time(floor, c) for name, floor in cost.copies.items()}
 
-    layer_time = slowed(slowed(c.layer_time, cost.cdna3, c.cdna3_slowdown), cost.fp8_experts, c.fp8_expert_slowdown)
-    parts["layer_overheads"] = cost.layers * layer_time
+    parts["layer_overheads"] = cost.layers * slowed(c.layer_time, cost.cdna3, c.cdna3_slowdown)
     if cost.decoding is not None:
         parts["request_overheads"] = cost.decoding * c.request_time
     if cost.draft_tokens is not None:
@@ -130,11 +141,10 @@ def _timed_op(name: str, op: _Op, experts: _Experts | None, c: Constants) -> Sec
     if experts and name == "experts":  # an expert multiplies whole tiles, however few tokens it has
         compute, best = named("padded_compute", "s", compute + c.expert_padding * experts.one_more_row), 1
     compute = slowed(compute, op.dequantized, c.dequantize_compute)
-    memory = slowed(op.memory, op.dequantized, c.dequantize_memory)
     reuse = c.attention_reuse if name.endswith(("attention", "indexer", "state")) else c.reuse
     # The more FLOPs a GPU has for each byte of bandwidth, the fewer of them kernels reach.
     efficiency = named("efficiency", "", best / (1 + op.ridge / reuse))
-    return maximum(compute / efficiency, memory / c.bandwidth_efficiency)
+    return maximum(compute / efficiency, op.memory / c.bandwidth_efficiency)
 
 
 def cost_of(work: Forward) -> Cost:
@@ -142,7 +152,7 @@ def cost_of(work: Forward) -> Cost:
     layers = _plain_layers(view)
     if drafter := view.drafter:
         layers = named("with_drafter", "", layers + draft_passes(view, drafter, batch) * _plain_layers(drafter))
-    narrow, routed = _narrow_weights(view), work.on_gpu.get("experts")
+    narrow = _narrow_weights(view)
     return Cost(
         ops={name: _op_cost(op, name in narrow) for name, op in work.on_gpu.items()},
         experts=_experts_cost(view, batch.routed, work.on_gpu["experts"]) if expert_groups(view) else None,
@@ -151,11 +161,20 @@ def cost_of(work: Forward) -> Cost:
         draft_tokens=view.draft_tokens if batch.decodes and view.mtp else None,
         collectives=_collectives_cost(work),
         dispatch=_dispatch_cost(work),
-        copies={name: folded("floor", "s", op.floor) for name, op in work.transfers.items() if name != "communication"},
+        copies=_copies(work),
         cdna3=1 if view.gpu.architecture == "cdna3" else None,
-        fp8_experts=1 if routed and routed.dtype.startswith("fp8") else None,
         eager=_Eager(layers - eager_layers(view), eager_layers(view)) if view.args.enforce_eager else None,
     )
+
+
+def _copies(work: Forward) -> dict[str, Seconds]:
+    """Transfers to and from a tier; and an indexer's scores, which go through HBM to a kernel that picks the top k."""
+    floors = {name: folded("floor", "s", op.floor) for name, op in work.transfers.items() if name != "communication"}
+    if op := work.on_gpu.get("indexer"):
+        keys = next(held for held in layer_caches(work.view).caches if held.cache.part == "indexer")
+        scores = named("scores", "", op.flops / (MULTIPLY_ADD * TOKEN * keys.heads * keys.cache.key_dim))
+        floors["top_k"] = folded("floor", "s", scores * _SCORE_TRAFFIC / op.bandwidth)
+    return floors
 
 
 def with_attention_apart(mixed: Cost, decode: Cost) -> Cost:
@@ -185,12 +204,25 @@ def _op_cost(op: Work, narrow_weights: bool) -> _Op:
 
 
 def _experts_cost(view: View, routed: Tokens, op: Work) -> _Experts:
-    tokens = routed / view.expert_gpus if view.ep else routed  # a GPU with slices of experts sees every token
+    # Only an exchange deals the tokens out. Under TP alone, with or without EP, each GPU sorts them all.
+    tokens = routed / view.expert_gpus if view.ep and plain(view.expert_tp_groups) > 1 else routed
     rows, passes = [], []
     for layers, experts, parameters, _ in expert_groups(view):
         rows.append(matmul_flops(TOKEN, layers * parameters * experts_read(view, experts, routed)) / op.peak)
         passes.append(layers * tokens / TOKEN * experts.active * experts.input_width(view.hidden) * ACTIVATION)
-    return _Experts(folded("one_more_row", "s", total(rows)), folded("one_pass", "s", total(passes) / op.bandwidth))
+    return _Experts(
+        folded("one_more_row", "s", total(rows)),
+        folded("one_pass", "s", total(passes) / op.bandwidth),
+        _imbalance(view, expert_groups(view)[0].experts, routed) if view.ep and plain(view.expert_gpus) > 1 else None,
+    )
+
+
+def _imbalance(view: View, experts: Experts, routed: Tokens) -> Count:
+    """Few tokens touch few experts, whose number on a GPU is binomial. All wait for the GPU that has the most."""
+    slots, gpus = view.expert_slots(experts), view.expert_gpus
+    mean, held = named("mean_read", "", experts_touched(slots, experts.active, routed) / gpus), slots / gpus
+    most = minimum(mean + deviations(gpus) * (mean * maximum(1 - mean / held, 0)) ** 0.5, held)
+    return named("imbalance", "", maximum(most / maximum(mean, 1) - 1, 0))
 
 
 def _collectives_cost(work: Forward) -> dict[str, _Collectives]:

@@ -54,13 +54,12 @@ class Calibration(Figures):
     waiting_steps: _Amount  # that a busy server adds to TTFT
     # A file that lacks any of the next ones gets a value that changes nothing.
     tokenising: Duration = Field(default="0 s", validate_default=True)  # each token of a prompt, cached or not
-    fp8_expert_slowdown: _Factor = 1  # of `layer_time`, for quantising the inputs of FP8 experts
     dequantize_compute: _Factor = 1  # of an op's arithmetic, where narrow weights are widened to 16 bits
-    dequantize_memory: _Factor = 1  # and of its reads
     cdna3_slowdown: _Factor = 1  # of every kernel on MI300X and MI325X
     pcie_slowdown: _Factor = 1  # of an all-reduce's bytes, among more than two GPUs that share a PCIe root
     pcie_latency: _Factor = 1  # and of its `collective_latency`
     pipeline_stall: _Factor = 1  # of what a prompt adds to the steps of others under PP
+    expert_imbalance: _Share = 0  # under EP, how much of the busiest GPU's extra experts the others wait for
     step_scale: _Factor = 1  # of every step: the anchor that a few of your own runs give
     widening: _High = 1  # the power to which the ends of TPOT's range are raised, outside what the runs covered
     low: _Low  # measured over estimated TPOT, at the 5th percentile
@@ -128,13 +127,12 @@ class Constants(SpecView[Calibration]):
     launch_time: Seconds
     waiting_steps: Count
     tokenising: Seconds
-    fp8_expert_slowdown: Count
     dequantize_compute: Count
-    dequantize_memory: Count
     cdna3_slowdown: Count
     pcie_slowdown: Count
     pcie_latency: Count
     pipeline_stall: Count
+    expert_imbalance: Count
     step_scale: Count
     ttft_low: float
     ttft_high: float
