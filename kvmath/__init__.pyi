@@ -25,11 +25,11 @@ from .formulas.sensitivity import sensitivity
 from .formulas.weights import weight_bytes
 from .measurements.calibrate import calibrate
 from .measurements.runs import load_runs
+from .measurements.session_files import load_sessions
 from .measurements.trace_files import load_trace
 from .planning.fleet import Fleet, FleetOption, fleet
 from .planning.options import Option
 from .planning.plan import Plan, plan
-from .serving.agents import load_sessions
 from .serving.estimate import Estimate, estimate
 from .serving.forecast import Forecast, forecast
 from .serving.replay import Replay, replay

@@ -1,5 +1,8 @@
 """Workloads of agents, and replays of sessions."""
 
+import json
+import pickle
+
 import pytest
 
 import kvmath as km
@@ -40,6 +43,91 @@ def test_a_main_agent_waits_for_its_sub_agents(mine):
     assert agents.in_parallel == pytest.approx(2, rel=0.03)
     for answer in km.replay, km.forecast:
         assert answer(QWEN, agents).throughput.m == pytest.approx(2 * 100 / 11, rel=0.08)
+
+
+def call(time, blocks, think, output=100):
+    return {"t": time, "in": 1024 * len(blocks), "out": output, "hash_ids": list(blocks), "think_time": think}
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    """A side call comes between two turns, and two sub-agents share their first two blocks."""
+    helpers = [
+        {"t": 25, "requests": [call(0, [20, 21, own], 0), call(9, [20, 21, own, own + 1], 5)]} for own in (30, 40)
+    ]
+    main = [call(0, range(8), 0), call(10, [50], 5), call(20, range(10), 5), *helpers, call(60, range(11), 5)]
+    (path := tmp_path / "session.json").write_text(json.dumps({"id": "a", "block_size": 1024, "requests": main}))
+    return path
+
+
+def test_a_recording_plays_as_itself(recorded):
+    """Its 8 requests have 44 blocks. The main agent finds 8 and 10 again, and the sub-agents 3 each, and 2 at most."""
+    agents = km.load_sessions(recorded, count=1)
+    assert agents.in_parallel == pytest.approx(8 / 6, abs=0.01)
+    played = km.replay(QWEN, agents)
+    assert 24 / 44 - 0.01 < played.hit_rate < 26 / 44 + 0.01
+    assert (played.total_throughput / played.throughput).m == pytest.approx(1 + 44 * 1024 / 800, rel=0.01)
+    waits = 6 * (played.ttft + 99 * played.tpot).m + 3 * 5 + 5  # the pause after an agent's last turn is its first's
+    assert played.throughput.m == pytest.approx(800 / waits, rel=0.05)
+    assert pickle.loads(pickle.dumps(played)).throughput == played.throughput
+    assert km.replay(QWEN, km.load_trace(recorded).sessions(count=1)).throughput == played.throughput
+
+
+def test_a_recording_ends_where_the_server_cannot_take_it(recorded):
+    agents = km.load_sessions(recorded, count=2)
+    played = km.replay(QWEN.replace(max_model_len=10_000), agents)
+    assert (played.total_throughput / played.throughput).m == pytest.approx(1 + 9 * 1024 / 200, rel=0.02)
+    assert "starts them again" in " ".join(played.notes)
+    with pytest.raises(km.KvmathError, match="every conversation starts with more"):
+        km.replay(QWEN.replace(max_model_len=8000), agents)
+
+
+def test_another_mean_turn_is_what_both_solvers_take(mine):
+    changed = km.load_sessions(mine, count=2).replace(context=20_000)
+    assert km.replay(QWEN, changed).hit_rate == pytest.approx(km.forecast(QWEN, changed).hit_rate, rel=0.01)
+    assert km.load_sessions(mine, count=2).replace(count=3).workload
+
+
+def test_handling_adds_to_the_wait_for_each_token_of_a_prompt():
+    for answer in km.forecast, km.replay:
+        plain, slow = (answer(QWEN, CHAT.replace(count=1, handling=time)).ttft.m for time in ("0 s", "10 us"))
+        assert slow - plain == pytest.approx(33_268e-5, rel=0.01)
+
+
+def test_servers_are_started_for_the_workloads_longest_context():
+    """With vLLM's default batch, DP8 has room for some 75,000 tokens."""
+    dp8 = km.Deployment("glm-5.3", "h200", dp=8, ep=True, kv_dtype="fp8", draft_tokens=3)
+    notes = " ".join(km.forecast(dp8, km.load_sessions("agentx-142k", count=8)).notes)
+    assert "--max-num-batched-tokens 2048" in notes
+    assert "contexts pass" not in notes
+
+
+def test_prefill_keeps_a_prompt_until_decode_has_it(tmp_path):
+    """With room for one prompt, prefill cannot start the second until decode has copied the first."""
+    (path := tmp_path / "t.csv").write_text("timestamp_s,input_tokens,output_tokens\n" + "0,30000,2\n" * 2)
+    one, two = (QWEN.replace(kv_cache_memory=f"{size} GiB") for size in (5, 9))
+    copy = km.kv_transfer(two, one, tokens=30_000).floor
+    roomy, tight = (km.replay(km.Disaggregated(room, two), km.load_trace(path)) for room in (two, one))
+    assert copy < tight.ttft_at(99.9) - roomy.ttft_at(99.9) < 0.1 * roomy.ttft
+
+
+def test_decode_copies_a_prompt_only_once_it_has_room(tmp_path):
+    (path := tmp_path / "t.csv").write_text("timestamp_s,input_tokens,output_tokens\n" + "0,30000,1000\n" * 2)
+    pair = km.Disaggregated(QWEN.replace(tp=8), QWEN.replace(kv_cache_memory="5 GiB"))  # across the network
+    played = km.replay(pair, km.load_trace(path))
+    between = played.ttft_at(99.9) - played.ttft_at(1)  # of two requests, these are nearly the ends
+    copy = km.kv_transfer(pair.prefill, pair.decode, tokens=30_000).floor
+    assert copy < between / 0.989 - 999 * played.tpot < 2 * copy
+
+
+def test_a_fleet_of_sessions_holds_in_another_replay_and_names_its_router(mine):
+    agents = km.load_sessions(mine, count=200)
+    best = km.fleet("qwen3-8b", {"h100": 2}, agents, ttft="1.5 s", tpot="25 ms", exclude="tp, pp, disaggregated")[0]
+    again = km.replay(best.servers, agents, duration="10 min", seed=1)
+    assert again.ttft_at(95).m < 1.6
+    assert again.tpot_at(95).m < 0.027
+    assert best.decode.max_model_len >= 30_000
+    assert all(words in " ".join(best.notes) for words in ("Another seed", "router"))
 
 
 def test_the_shipped_workload_has_its_corpus_mean_turn():

@@ -75,6 +75,7 @@ def test_one_percent_of_drift_in_the_library_fails(script, monkeypatch):
         ("corrected", {"ours": FLOOR, "by_hand": 2.684, "why": ""}, {"printed": "2.6 ms"}, {"printed": "2.7 ms"}),
         ("worked", {"ours": FLOOR, "by_hand": 2684}, {"unit": "us"}, {"unit": "ms"}),
         ("worked", {"ours": 994_512}, {"by_hand": 994_512}, {"by_hand": 994_513}),
+        ("estimated", {"printed": "100", "within": 0.3}, {"ours": 71}, {"ours": 131}),
         ("claim", {"printed": "DCP8"}, {"ours": "DCP8"}, {"ours": "TP8, DCP8"}),
         ("input", {"printed": "3 ms"}, {"consistent": True}, {"consistent": False}),
     ],

@@ -154,8 +154,8 @@ def test_agent_sessions_share_no_blocks_and_give_their_mean_turn(saved, tmp_path
     assert trace.arrivals.tolist() == [0, 0, 20, 20, 30, 30, 35, 35]
     assert reused(trace).tolist() == [0, 0, 128, 128, 0, 0, 64, 64]
     mean = km.Sessions(count=8, context=48, new_tokens=90, output_tokens=100, pause="5 s")  # of prompts of 138
-    assert trace.sessions(count=8) == mean
-    assert trace.sessions(count=8, max_pause="4 s") == mean.replace(pause="2 s")
+    assert trace.sessions(count=8).replace(workload=None, handling="0 s") == mean
+    assert trace.sessions(count=8, max_pause="4 s").replace(workload=None, handling="0 s") == mean.replace(pause="2 s")
 
 
 def test_what_a_trace_does_not_record_is_not_made_up(saved):

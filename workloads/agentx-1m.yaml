@@ -2,9 +2,9 @@ schema: 1
 source:
   - "SemiAnalysis AgentX, as described in ai-dynamo/aiperf docs/tutorials/agentx-mvp.md (01a4d17452) and SemiAnalysisAI/InferenceX"
   - "pauses: SemiAnalysis, 2026-08-24. InferenceX has capped them at 300 s since August 2026, and at 10 s before"
+  - "distributions: chosen to match the corpus's published statistics; the corpus itself was not read"
 notes:
-  - The distributions were chosen to match the corpus's published statistics; the corpus itself was not read.
-  - The sub-agents' pauses, group size and shared prefix are guesses.
+  - The workload matches AgentX's published statistics, but its sub-agents' pauses, groups and shared prefix are guesses.
 max_context: 1000000
 pause_cap: 300 s
 new_tokens: {median: 1700, p90: 5390}

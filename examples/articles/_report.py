@@ -20,7 +20,7 @@ class Figure:
     label: str
     printed: str
     ours: str
-    kind: Literal["derived", "input", "quoted"]
+    kind: Literal["derived", "estimated", "input", "quoted"]
     check: str = ""
     holds: bool = True
     note: str = ""
@@ -75,6 +75,12 @@ class Report:
     def claim(self, label: str, printed: str, ours: str, *, note: str = "") -> None:
         """A statement in words, which ours must repeat."""
         self.parts.append(Figure(label, printed, ours, "derived", "matches", ours == printed, note))
+
+    def estimated(self, label: str, printed: str, ours: Value, *, within: float, read_as: str = "") -> None:
+        """A measurement that an estimate, fitted to nothing in the source, must come `within` a share of."""
+        target = read_as or printed
+        holds = abs(_in_unit_of(ours, target) / _number(target) - 1) <= within
+        self.parts.append(Figure(label, printed, _like(ours, target), "estimated", f"within {within:.0%}", holds))
 
     def input(
         self, label: str, printed: str, ours: str = "-", *, consistent: bool | None = None, note: str = ""

@@ -24,7 +24,8 @@ INTRODUCTION = """\
 # Published figures
 
 Does kvmath reproduce what others have published? This page sets {total} figures of {sources} sources beside kvmath's:
-{derived} are derived from specs, {input} are inputs and {quoted} are quoted. This one is from DeepSeek:
+{derived} are derived from specs, {estimated} are estimated, {input} are inputs and {quoted} are quoted. This one is
+from DeepSeek:
 
 ```pycon
 >>> import kvmath as km
@@ -38,6 +39,7 @@ derived and rounds to the printed digits.
 - *Within n%*: the source is approximate, so ours is held to a tolerance.
 - *By hand*: the source prints no figure. Ours is checked against plain arithmetic in the script.
 - *Corrected*: the printed figure is wrong, mislabelled or loosely rounded. Ours is checked by hand.
+- *Estimated*: a measured result, which an estimate of ours comes near. Nothing was fitted to it.
 - *Input*: a measurement or a datasheet figure. A *consistent input* is checked against a floor or a count of ours.
 - *Quoted*: a benchmark or simulation result that no formula gives. It is never asserted, and never fitted to.
 
@@ -50,6 +52,7 @@ MARKS = {"matches": "", "equals by hand": "by hand", "consistent": "consistent i
 def line(figure: Figure) -> str:
     printed, *ours = dict.fromkeys(text for text in (figure.printed, figure.ours) if text != "-")
     mark = MARKS.get(figure.check, figure.check or figure.kind) if figure.holds else "DRIFTED"
+    mark = f"estimated, {mark}" if figure.kind == "estimated" else mark
     values = f"{printed} ({ours[0]})" if ours else printed
     return f"- {figure.label}: {values}{f', *{mark}*' if mark else ''}. {figure.note}".rstrip()
 

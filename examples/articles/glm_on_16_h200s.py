@@ -1,5 +1,7 @@
 """GLM-5.3 on two H200 nodes, one for prefill and one for decode, followed from the prompt to the last token."""
 
+from functools import cache as remembered
+
 from _report import Report, ratio
 
 import kvmath as km
@@ -19,22 +21,42 @@ def with_hisparse(pool_per_rank: str) -> km.Deployment:
     return DP8.replace(kv_placement=km.HiSparse(pool))
 
 
-# The post does not give its turns. "Traced" is the mean of 3,010 turns in the 80 sessions under 142K tokens of a sample
-# of kv-cache-tester's Claude Code traces, with pauses cut at 10 s. "Heavy" is a guess at a longer turn.
-TURNS = {
-    "traced": km.Sessions(count=64, context=66_000, new_tokens=3240, output_tokens=400, pause="7.4 s"),
-    "heavy": km.Sessions(count=64, context="100K", new_tokens=3300, output_tokens=900, pause="8 s"),
+PCP, HISPARSE, OFFLOAD = "PCP8 x DCP8", "HiSparse", "offload"
+# The post's Figure 5, read from the coordinates in its SVG. For each workload, prefill and decode, and each number of
+# sessions: the speed that nine in ten requests beat (token/s), and the throughput (token/s a GPU, cached input too).
+FIGURE_5 = {
+    ("142k", PCP, HISPARSE): {8: (47.9, 1370), 16: (44.8, 2609), 32: (38.5, 4475), 64: (29.6, 8340)},
+    ("142k", PCP, OFFLOAD): {8: (49.7, 1389), 16: (45.0, 2655), 32: (26.9, 4222), 64: (2.0, 4474)},
+    ("142k", "DP8", HISPARSE): {8: (28.2, 1289), 16: (20.9, 2506), 32: (12.4, 4033), 64: (1.3, 3481)},
+    ("142k", "DP8", OFFLOAD): {8: (29.1, 1336), 16: (20.1, 2526), 32: (8.3, 3722), 64: (1.1, 3089)},
+    ("1m", PCP, HISPARSE): {8: (47.0, 2170), 16: (36.6, 4222), 32: (26.3, 8220)},
 }
-SHORT_ANSWER = 105  # tokens: a tenth of those traced turns have fewer
-OFFLOAD = km.load_tier("host-pcie5").replace(capacity="512 GiB")
-SETUPS = [(prefill, decode) for prefill in ("PCP8 x DCP8", "DP8") for decode in ("HiSparse", "offload only")]
+NEAR = 0.3  # the share within which an estimate counts as near
 
 
-def served(prefill: str, decode: str, turns: km.Sessions) -> km.Forecast:
-    """One of the post's set-ups, with its 512 GiB of CPU offload for prefill and its forced acceptance length."""
-    sides = LAYOUTS[prefill], with_hisparse("48 GiB") if decode == "HiSparse" else DP8
-    pair = km.Disaggregated(*(side.replace(kv_cache_memory=ROOM) for side in sides))
-    return km.forecast(pair, turns, tier=OFFLOAD, acceptance_length=2.99)
+@remembered
+def played(
+    workload: str,
+    prefill: str,
+    decode: str,
+    sessions: int,
+    router: str = "prefix-aware",
+    decode_room: str | None = None,
+) -> km.Replay:
+    """An hour of one of the post's set-ups."""
+    decoder = (with_hisparse("48 GiB") if decode == HISPARSE else DP8).replace(kv_cache_memory=decode_room)
+    return km.replay(
+        km.Disaggregated(LAYOUTS[prefill], decoder),
+        km.load_sessions(f"agentx-{workload}", count=sessions),
+        router=router,
+        tier=km.load_tier("host-pcie5").replace(capacity="512 GiB"),
+        acceptance_length=2.99,
+    )
+
+
+def point(run: km.Replay) -> tuple[float, float]:
+    """As in Figure 5."""
+    return run.user_speed_at(10).magnitude, run.total_throughput.magnitude / 16
 
 
 def cache(report: Report) -> None:
@@ -61,11 +83,19 @@ def room(report: Report) -> None:
     report.table(
         ["per GPU", "weights", "free at 0.92", "overhead (estimate)", "KV budget (estimate)", "1M tokens need"],
         [
-            (name, fit.weights, before_overhead(layout), fit.overhead, fit.kv_budget, fit.per_request)
+            (
+                name,
+                fit.weights,
+                before_overhead(layout),
+                fit.overhead,
+                fit.kv_budget,
+                km.kv_shard(layout, context="1M").total,
+            )
             for name, layout in LAYOUTS.items()
-            for fit in [km.capacity(layout, context="1M")]
+            for fit in [km.capacity(layout, context=142_000)]
         ],
     )
+    report.say("The overhead is that of a server that takes the post's shorter contexts, of 142,000 tokens.")
     free = before_overhead(PCP8_DCP8)
     report.input(
         "Room for KV on a GPU",
@@ -74,6 +104,8 @@ def room(report: Report) -> None:
         consistent=free >= ROOM,
         note="A budget from scratch subtracts an estimate of overhead, so it does not reproduce this figure.",
     )
+    dp8 = km.capacity(DP8, context=142_000)
+    report.claim("DP8 serves a 142,000-token context", "yes", dp8.verdict, note=dp8.notes[0])
     report.claim("Holds a 1M prefill, given 15 GiB", "PCP8 x DCP8", holders(ROOM))
     report.claim("Holds a 1M prefill, on the estimated budget", "PCP8 x DCP8", holders(None))
 
@@ -179,82 +211,77 @@ def decode(report: Report) -> None:
 
 
 def sessions(report: Report) -> None:
-    report.section("The four set-ups under agent sessions")
-    counts = 8, 16, 32, 64
-    runs = {
-        (name, *setup): [served(*setup, turns.replace(count=count)) for count in counts]
-        for name, turns in TURNS.items()
-        for setup in SETUPS
-    }
-    report.say("Estimates, fitted to nothing in the post. A cell is a user's mean token/s, and the median TTFT.")
-    rows = [
-        (*key, *(f"{run.user_speed.magnitude:.0f}, {run.ttft_at(50).magnitude:.2g} s" for run in row), row[-1].limit)
-        for key, row in runs.items()
-    ]
-    report.table(["turn", "prefill", "decode", *(f"{count} sessions" for count in counts), "limit"], rows)
+    report.section("The post's set-ups under agent sessions")
+    report.say(
+        "The post gives the layouts, the FP8 cache, three drafts with an acceptance length of 2.99, 512 GiB of offload "
+        "for prefill, 48 GiB of HiSparse pool a rank, llm-d's router, and an hour for each point."
+    )
+    report.say(
+        "We assume the rest: kvmath's model of AgentX's sessions, with pauses capped at 300 s; the router's default "
+        "scores; decode ranks taken in turn; and kvmath's own estimate of each pool, with the largest batch that "
+        "leaves room for the longest context. Nothing is fitted to the post, but its points were in view."
+    )
+    rows, near = [], 0
+    for setup, measured in FIGURE_5.items():
+        for count, theirs in measured.items():
+            ours = point(run := played(*setup, count))
+            near += (within := all(abs(a / b - 1) <= NEAR for a, b in zip(ours, theirs, strict=True)))
+            cells = theirs[0], f"{ours[0]:.1f}", theirs[1], round(ours[1]), f"{run.ttft_at(50).magnitude:.1f} s"
+            rows.append((setup[0].upper(), *setup[1:], count, *cells, "yes" if within else "no"))
+    speeds, rates = ("p90 token/s", "ours"), ("token/s a GPU", "ours")
+    report.table(["context", "prefill", "decode", "sessions", *speeds, *rates, "our p50 TTFT", "both near"], rows)
+    report.say(
+        f"Ours are estimates, from one seed. {near} of the {len(rows)} points are within {NEAR:.0%} on both axes."
+    )
 
-    leads, decoders, reliefs = [], [], []
-    for name in TURNS:
-        best, offload, dp = (runs[name, *setup] for setup in SETUPS[:3])
-        leads += [ratio(slow.ttft_at(50), quick.ttft_at(50)) for slow, quick in zip(dp[:3], best, strict=False)]
-        decoders += [abs(ratio(a.user_speed, b.user_speed) - 1) for a, b in zip(best[:2], offload, strict=False)]
-        reliefs.append(ratio(best[-1].user_speed, offload[-1].user_speed))
-    report.claim("Lower TTFT, up to 32 sessions", "PCP8 x DCP8", "PCP8 x DCP8" if min(leads) > 1.05 else "neither")
-    report.claim(
-        "Decoders differ, up to 16 sessions", "a few percent", "a few percent" if max(decoders) < 0.05 else "more"
-    )
-    report.claim("Decoder ahead at 64 sessions, by any margin", "HiSparse", "HiSparse" if min(reliefs) > 1 else "other")
-    report.quoted("Its lead, which is not reproduced", "15-30x")
-    report.quoted("Median TTFT, DP8", "1.5-5.2 s")
-    report.quoted("Median TTFT, PCP8 x DCP8", "0.8-0.9 s")
+    def speed(prefill: str, decode: str, count: int) -> float:
+        return point(played("142k", prefill, decode, count))[0]
+
+    best = played("142k", PCP, HISPARSE, 64)
+    report.estimated("Throughput a GPU at 64 sessions", "8,340 token/s", best.total_throughput / 16, within=NEAR)
+    report.estimated("Per-user speed at 64 sessions", "29.6 token/s", best.user_speed_at(10), within=NEAR)
+    ttft = played("142k", PCP, HISPARSE, 32).ttft_at(50)
+    report.estimated("Median TTFT, PCP8 x DCP8", "0.8-0.9 s", ttft, read_as="0.85 s", within=NEAR)
+    leads = [speed(PCP, HISPARSE, count) / speed("DP8", HISPARSE, count) for count in (8, 16, 32)]
+    report.claim("Faster for a user, up to 32 sessions", PCP, PCP if min(leads) > 1.05 else "neither")
+    gaps = [abs(speed(PCP, HISPARSE, count) / speed(PCP, OFFLOAD, count) - 1) for count in (8, 16)]
+    report.claim("The decoder matters, up to 16 sessions", "little", "little" if max(gaps) < 0.1 else "much")
     report.quoted("Per-user speed against DP8 prefill", "1.7-3.2x")
-    report.quoted("Throughput at 64 users, cached input counted", "8,340 token/s/GPU")
-    report.quoted("Per-user speed at 64 users", "29.6 token/s")
-    traced, best, dp = TURNS["traced"], *(runs["traced", *setup][-1] for setup in (SETUPS[0], SETUPS[2]))
-    logical = best.throughput * (traced.context + traced.new_tokens + traced.output_tokens) / traced.output_tokens / 16
+    report.quoted("Median TTFT, DP8", "1.5-5.2 s")
     report.say(
-        f"The directions follow. DP8's TTFT is {min(leads):.1f} to {max(leads):.1f} times PCP's, because one GPU "
-        "attends over a whole prompt while the other ranks wait for it. HiSparse lifts the limit of 15 GiB on the "
-        f"requests that decode, which at 64 sessions is worth {reliefs[0]:.1f}x on the traced turn and "
-        f"{reliefs[1]:.1f}x on the heavy one."
-    )
-    report.say(
-        f"The sizes do not follow. On the traced turn at 64 sessions, the best set-up gives {logical} on each GPU, "
-        f"{logical.magnitude / 8340:.1f} times the post's, and leads DP8 by only "
-        f"{ratio(best.user_speed, dp.user_speed):.1f}x. The post's speed is that of the slowest tenth of requests, "
-        "where short answers make TTFT weigh far more than in a mean. Its sessions also start sub-agents, which "
-        "these turns lack."
+        f"PCP leads because under DP8 one GPU attends over a whole prompt while the other ranks wait. Our lead is "
+        f"{min(leads):.1f} to {max(leads):.1f}x, less than the post's: its DP8 prefill was slower than ours."
     )
 
 
 def collapse(report: Report) -> None:
     report.section("The collapse at 64 sessions")
     report.quoted("Per-user speed of the other three set-ups", "1-2 token/s")
-    traced, rows = TURNS["traced"], []
-    lost = traced.replace(context=0, new_tokens=traced.context + traced.new_tokens)
-    causes = {
-        "lock-step alone": ("DP8", "HiSparse", traced),
-        "a full decode pool (heavy turn)": ("PCP8 x DCP8", "offload only", TURNS["heavy"]),
-        "every context lost, DP8": ("DP8", "HiSparse", lost),
-        "every context lost, PCP8": ("PCP8 x DCP8", "HiSparse", lost),
-        "160 sessions overflow the offload": ("DP8", "HiSparse", traced.replace(count=160)),
+    fallen = [point(played("142k", prefill, OFFLOAD, 64))[0] < 5 for prefill in (PCP, "DP8")]
+    report.claim("Offload decode falls below 5 token/s", "both", "both" if all(fallen) else "not both")
+    trials = {
+        "PCP8 x DCP8, offload decode": (PCP, OFFLOAD, 64),
+        "  with 15 GiB of KV on each decode GPU": (PCP, OFFLOAD, 64, "prefix-aware", "15 GiB"),
+        "DP8, HiSparse decode": ("DP8", HISPARSE, 64),
+        "  with a router that ignores prefixes": ("DP8", HISPARSE, 64, "least-loaded"),
     }
-    for cause, setup in causes.items():
-        run = served(*setup)
-        short = km.Quantity(SHORT_ANSWER, "token") / (run.ttft + SHORT_ANSWER * run.tpot)
-        rows.append((cause, f"{run.hit_rate:.0%}", run.ttft, run.user_speed, short, run.limit))
-    report.table(["cause", "hits", "TTFT", "mean speed", "of a short answer", "limit"], rows)
-    held = km.restore(DP8, OFFLOAD, tokens=lost.new_tokens).prefixes_held
+    rows = []
+    for name, setup in trials.items():
+        run = played("142k", *setup)
+        speed, rate = point(run)
+        rows.append((name, f"{speed:.1f}", round(rate), round(run.running), f"{run.hit_rate:.0%}", run.ttft))
+    report.table(["set-up", "p90 token/s", "token/s a GPU", "decoding", "hits", "mean TTFT"], rows)
     report.say(
-        "A lost prefix cache has the right size: if each of 64 turns recomputes its whole context, a short answer "
-        "comes at the post's 1-2 token/s. Lock-step is nowhere near. A full decode pool comes within a few times on "
-        "the heavy turn, and could be what slowed the two set-ups with offload-only decode."
+        "Two of the three collapses follow from the decode pool. vLLM's scheduler admits a request only when its whole "
+        "prompt fits, and all behind it wait; offloading keeps finished prefixes, and makes no room for running ones. "
+        "NIXL copies the KV only after that admission, and prefill holds the blocks until then, so the queue backs up "
+        "into prefill. HiSparse lifts the limit. How far speed falls depends on the pool, which the post does not log."
     )
     report.say(
-        f"What would lose the cache does not follow. The offload holds {held} traced contexts under either layout, so "
-        "64 sessions fit with room to spare. DP8 alone can lose it sooner, since its offload is in eight parts: by "
-        "ranks that get more than their share of sessions and sub-agents, or by a router that sends a turn to a rank "
-        "without its prefix. Neither is modelled, and the post gives no hit rates to tell by."
+        "The third, DP8 prefill with HiSparse decode, does not follow. Each DP rank offloads to its own store, so a "
+        "turn that the router sends elsewhere recomputes its context, and all eight ranks wait for it. Losing "
+        "most prefixes gives about the post's point. But our model of its router keeps most of them, and the post "
+        "gives no hit rate, so that cause is possible and not shown."
     )
 
 

@@ -7,8 +7,8 @@ from typer import Option
 
 from .._core.arguments import naming
 from .._core.errors import KvmathError
+from ..measurements.session_files import load_sessions
 from ..measurements.trace_files import load_trace
-from ..serving.agents import load_sessions
 from ..serving.question import Load
 from ..serving.workloads import Lognormal, Sessions, Traffic
 from .flags import with_options
@@ -28,7 +28,7 @@ def _loads(
     new_tokens: Annotated[_Text, Option(help="Tokens that a turn adds to them.")] = None,
     pause: Annotated[_Text, Option(help="Between an answer and the next turn: 8s. Of a file, its limit.")] = None,
     workload: Annotated[_Text, Option(help="What the sessions do: agentx-142k, or a YAML file.")] = None,
-    trace: Annotated[Path | None, Option(help="Recorded requests; with --sessions, their mean turn.")] = None,
+    trace: Annotated[Path | None, Option(help="Recorded requests; with --sessions, their conversations.")] = None,
 ) -> list[Load]:
     given = {name for name, value in locals().items() if value is not None}
 

@@ -14,7 +14,8 @@ from .._core.arguments import naming, real, whole
 from .._core.errors import KvmathError, shown
 from .._core.progress import progress
 from ..serving.lru import Blocks
-from ..serving.trace import Reals, Trace
+from ..serving.recording import Reals
+from ..serving.trace import Trace
 from ..serving.workloads import LONGEST
 from ..specs.files import as_path, is_json, json_records, read_text
 from .sheet import Sheet, column_name, read_sheet
@@ -145,37 +146,37 @@ def _from_sessions(source: Path, sessions: Iterator[tuple[Path, dict[str, Any]]]
     rows, counts, ids, sizes = [], [], bytearray(), []
     for place, (file, session) in enumerate(sessions, 1):
         with naming(f"{file}, session {shown(session.get('id', place))}"):
-            for start, call in _calls(session):
+            for start, agent, call in _calls(session):
                 with naming(f"the request at {start:g} s"):
                     lengths = [whole(key, call.get(key), least=0, most=LONGEST) for key in ("in", "out")]
                     think = call.get("think_time")
                     pause = np.nan if think is None else real("think_time", think, most=_LATEST)
-                    rows.append((start, *lengths, pause, place))
+                    rows.append((start, *lengths, pause, place, agent))
                     counts.append(_add_ids(ids, call))
             sizes.append(whole("block_size", session.get("block_size"), most=LONGEST))
     if not rows or len(set(sizes)) > 1:
         raise KvmathError(f"{source}: its sessions must have requests, and all the same block_size")
-    *requests, pauses, places = np.transpose(rows)
-    own_ids = np.frombuffer(ids, np.int64) + (np.repeat(places.astype(np.int64), counts) << 40)
+    requests, callers = np.split(np.transpose(rows), 2)
+    own_ids = np.frombuffer(ids, np.int64) + (np.repeat(callers[1].astype(np.int64), counts) << 40)
     notes = [f"{source.name}: its sessions are taken to start together."] if len(sizes) > 1 else []
-    return _trace(source, np.array(requests), notes, Blocks(sizes[0], np.array(counts), own_ids), pauses)
+    return _trace(source, requests, notes, Blocks(sizes[0], np.array(counts), own_ids), callers)
 
 
-def _calls(agent: dict[str, Any], spawned: float = 0, *, main: bool = True) -> Iterator[tuple[float, dict[str, Any]]]:
-    """An agent's requests and its sub-agents', each with its time in the session."""
+def _calls(agent: dict[str, Any], spawned: float = 0, number: int = 0) -> Iterator[tuple[float, int, dict[str, Any]]]:
+    """An agent's requests and its sub-agents', each with its time in the session and its agent's number."""
     calls = agent.get("requests")
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise KvmathError(f"requests: needs a list of requests, not {shown(calls)}")
     times = [real("t", call.get("t"), most=_LATEST) for call in calls]
     origin = spawned if min(times, default=0) < spawned else 0  # older recordings time a sub-agent from its own start
-    for time, call in zip(times, calls, strict=True):
-        if main and "requests" in call:
-            yield from _calls(call, time, main=False)
+    for place, (time, call) in enumerate(zip(times, calls, strict=True), 1):
+        if not number and "requests" in call:
+            yield from _calls(call, time, place)
         else:
-            yield origin + time, call
+            yield origin + time, number, call
 
 
-def _trace(path: Path, requests: Reals, notes: list[str], blocks: Blocks | None = None, pauses: Any = None) -> Trace:
+def _trace(path: Path, requests: Reals, notes: list[str], blocks: Blocks | None = None, callers: Any = None) -> Trace:
     """The requests that have a prompt, in order of arrival."""
     seconds, prompts, _ = requests
     order = np.argsort(seconds, kind="stable")
@@ -192,5 +193,5 @@ def _trace(path: Path, requests: Reals, notes: list[str], blocks: Blocks | None 
     notes = notes + [f"{path.name}: {n:,} of {len(seconds):,} requests {what}." for what, n in tallies.items() if n]
     lengths = prompts.astype(np.int64), np.maximum(outputs, 1).astype(np.int64)
     blocks = blocks.of(order) if blocks and blocks.ids.size else None
-    pauses = None if pauses is None else pauses[order]
-    return Trace(path.name, arrivals - arrivals[0], *lengths, tuple(notes), _blocks=blocks, _pauses=pauses)
+    callers = None if callers is None else callers[:, order]
+    return Trace(path.name, arrivals - arrivals[0], *lengths, tuple(notes), _blocks=blocks, _callers=callers)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .._core.arguments import Measure
+from .._core.arguments import Measure, whole
 from .._core.errors import KvmathError, shown
 from .._core.export import jsonable
 from .._core.progress import progress
@@ -23,7 +23,7 @@ from ..serving.forecast import Forecast
 from ..serving.question import Load, checked_percentile, load_text, long_request, request_lengths
 from ..serving.server import Workload
 from ..serving.trace import Trace
-from ..serving.workloads import Sessions
+from ..serving.workloads import LONGEST, Sessions
 from ..specs.calibration import Calibration
 from ..specs.deployment import Deployment, Disaggregated
 from ..specs.hardware import Hardware
@@ -133,9 +133,9 @@ def fleet(
 ) -> Fleet:
     """The fewest GPUs of each type that keep `percentile` percent of requests within the limits, cheapest first.
 
-    `prices` maps each GPU to its price an hour. The percentiles are the simulator's: those of `forecast` or, for a
-    trace, of `replay`. `gpus` is the most to rent. `tier` keeps evicted prefixes, or
-    HiSparse's history. The other options are `plan`'s.
+    `prices` maps each GPU to its price an hour. The percentiles are the simulator's: those of `forecast` or, for
+    sessions and traces, of `replay`. `gpus` is the most to rent. `tier` keeps evicted prefixes, or HiSparse's history.
+    The other options are `plan`'s.
 
     >>> from kvmath import Traffic
     >>> load = Traffic(rate="5 /s", input_tokens=2000, output_tokens=200)
@@ -144,6 +144,9 @@ def fleet(
     """
     longest, percentile = long_request(request_lengths(traffic)), checked_percentile(percentile)
     model, (load, rate) = load_model(model), _means(traffic)
+    if isinstance(traffic, Sessions) and traffic.workload:  # its contexts grow as far as they are let
+        limit = model.max_context if max_model_len is None else whole("max_model_len", max_model_len)
+        longest = max(longest, min(traffic.workload.max_context, limit or LONGEST))
     dtypes = {"weight_dtype": weight_dtype, "kv_dtype": kv_dtype, "draft_tokens": draft_tokens}
     limits = {"gpus": gpus, "ttft": ttft, "tpot": tpot, "exclude": exclude}
     given = {"acceptance_length": acceptance_length, "tier": tier, "calibration": calibration, "engine": engine}
@@ -170,7 +173,9 @@ def _means(load: Load) -> tuple[Workload, float]:
             load.context + histogram.mean_length(load.new_tokens),
             histogram.mean_length(load.output_tokens),
         )
-        return Workload(prompt, output, load.context / prompt), load.count / (load.pause.magnitude + output / 100)
+        return Workload(prompt, output, load.context / prompt), load.count * load.in_parallel / (
+            load.pause.magnitude + output / 100
+        )
     steady = load.traffic() if isinstance(load, Trace) else load
     prompt, output = (histogram.mean_length(n) for n in (steady.input_tokens, steady.output_tokens))
     return Workload(prompt, output, steady.prefix_hit), steady.rate.magnitude

@@ -13,6 +13,8 @@ from .._core.errors import KvmathError
 from .._core.records import call_of
 from .._core.search import last_within
 from .._core.terms import plain
+from .._core.units import measured
+from ..serving.conversations import MOST_SESSIONS
 from ..serving.forecast import Forecast, forecast
 from ..serving.open_loop import MARGINAL
 from ..serving.question import Latencies, Load, Servers, calibrations_at_ends
@@ -37,11 +39,12 @@ from .search import (
 _WIDTHS = (8, 16, 32, 64)  # of one server; each is tried only if the last leaves something to gain
 _TRIED, _PLAYED = 5, 3  # the most aggregated layouts of a width that are sized by formula, and of all, by simulator
 _IDLE = 0.03  # a utilization below which more servers would not shorten a latency
+_TURNS, _TURNS_EACH = 10_000, 8  # that a replay of sessions needs: in all, and of each session
 _KEPT = 0.9  # of the requests that a pool holds, the share that it must keep under a longer max_model_len
 
 
 class Sized(NamedTuple):
-    """Some servers under the load. `latencies` has its percentiles: the forecast, or the replay of a trace."""
+    """Some servers under the load. `latencies` has its percentiles: the forecast's, or a replay's."""
 
     sides: tuple[Side, ...]
     servers: Servers
@@ -202,16 +205,21 @@ class Sizer:
 
     def _by_simulator(self, sized: Sized) -> bool:
         """A trace needs only its replay to hold, short of overload."""
-        if isinstance(self.load, Trace):
-            if sized.forecast.status == "overloaded":
-                return False
-            if sized.latencies is sized.forecast:
-                played = replay(sized.servers, self.load, **self._options_for(sized.sides))
-                self.tried[sized.sides] = sized = sized._replace(latencies=played)
-        elif not self._by_formula(sized):
+        if sized.forecast.status == "overloaded" if isinstance(self.load, Trace) else not self._by_formula(sized):
             return False
+        if sized.latencies is sized.forecast:
+            self.tried[sized.sides] = sized = sized._replace(latencies=self._played(sized))
         limits = (sized.latencies.ttft_at, self.search.ttft), (sized.latencies.tpot_at, self.search.tpot)
         return all(getattr(at(self.percentile), "magnitude", 0) <= limit for at, limit in limits if limit < math.inf)
+
+    def _played(self, sized: Sized) -> Latencies:
+        """Sessions play for an hour at the most, unless their pauses are so long that each needs more."""
+        load, options = self.load, self._options_for(sized.sides)
+        if isinstance(load, Sessions) and load.count <= MOST_SESSIONS:
+            turns, rate = max(_TURNS, _TURNS_EACH * load.count), call_of(sized.forecast).result.rate
+            hour = max(3600, _TURNS_EACH * load.count / rate)
+            return replay(sized.servers, load, duration=measured(min(turns / rate, hour), "s"), **options)
+        return replay(sized.servers, load, **options) if isinstance(load, Trace) else sized.forecast
 
 
 def _settings(candidates: tuple[Candidate, ...]) -> list[dict[str, Any]]:

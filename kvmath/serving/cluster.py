@@ -31,6 +31,7 @@ class Cluster(NamedTuple):
     decode: Server  # the same, unless disaggregated
     tier: TierView | None  # that keeps the prefixes which the GPUs evict
     acceptance_length: float
+    handling: float  # seconds for each token of a prompt, besides its tokenising
 
     @property
     def disaggregated(self) -> bool:
@@ -43,9 +44,8 @@ class Cluster(NamedTuple):
 
     def tables(self, requests: Requests, held: float | None = None) -> list[StepTable]:
         """One for each kind of server, prefill first."""
-        if not self.disaggregated:
-            return [StepTable(self.decode, requests, self.acceptance_length, held)]
-        return [StepTable(server, requests, self.acceptance_length) for server in (self.prefill, self.decode)]
+        servers, held = ((self.prefill, self.decode), None) if self.disaggregated else ((self.decode,), held)
+        return [StepTable(server, requests, self.acceptance_length, held, self.handling) for server in servers]
 
     def restores(self, tokens: Array) -> Copies:
         assert self.tier

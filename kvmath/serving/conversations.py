@@ -1,18 +1,22 @@
 """Sessions played through the simulator: each holds one conversation after another."""
 
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.errors import KvmathError
 from .._core.progress import progress
-from .agents import AgentTurns, Conversation, conversation
+from .agents import conversation, under_way
 from .cluster import Cluster
 from .histogram import drawn
 from .playback import PAUSE_SIGMA, lengths_of
+from .prefix_cache import Segments
+from .recording import AgentTurns, Conversation, Recording
 from .simulator import Played, Simulation
 from .step_table import Requests
 from .workloads import Sessions
@@ -21,116 +25,119 @@ ROUTERS = ("sticky", "prefix-aware", "least-loaded", "round-robin")
 MOST_SESSIONS = 20_000
 _PRICED = 2000  # requests at a time
 _ALIKE = 8  # turns that are drawn at a time for a session whose turns are all alike
+
+# A process is a generator of waits. Each wait is given the action that resumes the process, and sees that it is called.
 _Action = Callable[[float], None]
+_Process = Iterator[Callable[[_Action], None]]
+
+
+def _alike(load: Sessions, longest: int, random: np.random.Generator) -> Conversation:
+    """Some turns of a session that has no workload, and so always the same context."""
+    new, outputs = (drawn(lengths, _ALIKE, random) for lengths in (load.new_tokens, load.output_tokens))
+    prompts = np.minimum(load.context + new, longest - 1)
+    pauses = load.pause.magnitude * random.lognormal(-(PAUSE_SIGMA**2) / 2, PAUSE_SIGMA, _ALIKE)
+    reusable = np.minimum(load.context, prompts - 1)
+    return Conversation(AgentTurns(prompts, reusable, np.minimum(outputs, longest - prompts), pauses), {})
+
+
+def _conversations(load: Sessions, longest: int, random: np.random.Generator) -> Iterator[Conversation]:
+    """Without end. Recorded ones come round in a new order each time."""
+    if isinstance(load.workload, Recording):
+        talks = load.workload.within(longest)
+        return (talks[n] for _ in itertools.count() for n in random.permutation(len(talks)))
+    if load.workload:
+        return (conversation(load.workload, longest, random) for _ in itertools.count())
+    return (_alike(load, longest, random) for _ in itertools.count())
+
+
+class _Agent(NamedTuple):
+    turns: AgentTurns
+    session: int
+    first: int  # the number of its first request
+    key: int  # under which caches know its context
+    warm: bool  # whether they hold what its first turn reuses
 
 
 class _Player:
-    """An agent is known by the number of its first request."""
-
     def __init__(self, cluster: Cluster, sessions: Sessions, longest: int, router: str, seed: int) -> None:
-        self._sessions, self._longest, self._router = sessions, longest, router
-        self._random, self._endless = np.random.default_rng(seed), not sessions.workload
-        self.simulation = Simulation(cluster, cluster.tables(lengths_of(sessions)), grain=math.inf)
-        self.simulation.on_answer = lambda request, now: self._waiting.pop(request)(now)
-        self._waiting: dict[int, _Action] = {}
-        self._drawn: deque[tuple[Conversation, int]] = deque()
-        self.senders: dict[int, int] = {}
-        self._draw(sessions.count, under_way=True)
-        for session, start in enumerate(self._random.uniform(0, sessions.pause.magnitude, sessions.count).tolist()):
-            self.simulation.at(start, partial(self._converse, session, True))
+        random, workload = np.random.default_rng(seed), sessions.workload
+        self._source, self._endless, self._router = _conversations(sessions, longest, random), not workload, router
+        grain = workload.block_tokens if isinstance(workload, Recording) else math.inf
+        self.simulation = Simulation(cluster, cluster.tables(lengths_of(sessions)), grain)
+        self.senders: dict[int, int] = {}  # the session of each request
+        self._now = 0.0
+        self._priced: deque[tuple[Conversation, int]] = deque()  # each with the number of its first request
+        self._price([under_way(next(self._source), random) for _ in range(sessions.count)])
+        for session, start in enumerate(random.uniform(0, sessions.pause.magnitude, sessions.count).tolist()):
+            self.simulation.at(start, partial(self._resume, self._session(session, *self._priced.popleft())))
 
-    def _conversation(self, under_way: bool) -> Conversation:
-        load, random = self._sessions, self._random
-        if load.workload:
-            return conversation(load.workload, self._longest, random, under_way=under_way)
-        new, outputs = (drawn(lengths, _ALIKE, random) for lengths in (load.new_tokens, load.output_tokens))
-        prompts = np.minimum(load.context + new, self._longest - 1)
-        pauses = load.pause.magnitude * random.lognormal(-(PAUSE_SIGMA**2) / 2, PAUSE_SIGMA, _ALIKE)
-        reusable = np.minimum(load.context, prompts - 1)
-        return Conversation(AgentTurns(prompts, reusable, np.minimum(outputs, self._longest - prompts), pauses), {})
+    def _price(self, talks: list[Conversation]) -> None:
+        prompts, _, outputs = np.concatenate([agent[:3] for talk in talks for agent in talk.agents], axis=1)
+        numbers = self.simulation.add(Requests.of(np.full(len(prompts), 1 / len(prompts)), prompts, outputs, 0))
+        firsts = itertools.accumulate((talk.requests for talk in talks), initial=numbers[0])
+        self._priced += zip(talks, firsts, strict=False)
 
-    def _draw(self, least: int, *, under_way: bool) -> None:
-        """At least so many conversations, with their requests priced together."""
-        agents, first = list[AgentTurns](), len(self.simulation.prompts)
-        number = first
-        while len(self._drawn) < least or (not under_way and number - first < _PRICED):
-            self._drawn.append((talk := self._conversation(under_way), number))
-            agents += talk.agents
-            number += sum(len(agent.prompts) for agent in talk.agents)
-        prompts, _, outputs, _ = np.concatenate([np.array(agent) for agent in agents], axis=1)
-        self.simulation.add(Requests.of(np.full(len(prompts), 1 / len(prompts)), prompts, outputs, 0))
+    def _next_conversation(self) -> tuple[Conversation, int]:
+        if not self._priced:
+            talks, requests = [], 0
+            while requests < _PRICED:
+                talks.append(next(self._source))
+                requests += talks[-1].requests
+            self._price(talks)
+        return self._priced.popleft()
 
-    def _converse(self, session: int, is_first: bool, now: float) -> None:
-        if not self._drawn:
-            self._draw(1, under_way=False)
-        talk, first = self._drawn.popleft()
-        number, groups = first + len(talk.main.prompts), dict[int, list[tuple[AgentTurns, int]]]()
-        for turn, group in talk.groups.items():
-            for agent in group:
-                groups.setdefault(turn, []).append((agent, number))
-                number += len(agent.prompts)
-        key = -1 - session if self._endless else first
-        turns = self._turns(session, talk.main, first, key, groups, warm=is_first or not self._endless)
-        self._resume(turns, partial(self._converse, session, False), now)
+    def _resume(self, process: _Process, now: float) -> None:
+        self._now = now
+        if wait := next(process, None):
+            wait(partial(self._resume, process))
 
-    def _resume(self, turns: Iterator[Callable[[_Action, float], None]], then: _Action, now: float) -> None:
-        """Take an agent's next action, which calls back when it is over."""
-        if action := next(turns, None):
-            action(partial(self._resume, turns, then), now)
-        else:
-            then(now)
+    def _session(self, session: int, talk: Conversation, first: int) -> _Process:
+        for held in itertools.count():
+            key, warm = (-1 - session, not held) if self._endless else (first, True)
+            number, groups = first + len(talk.main.prompts), dict[int, list[_Agent]]()
+            for turn, group in talk.groups.items():
+                for turns in group:  # a recording says what they share; otherwise each finds its own part cached
+                    shares = (key, False) if turns.segments else (number, True)
+                    groups.setdefault(turn, []).append(_Agent(turns, session, number, *shares))
+                    number += len(turns.prompts)
+            yield from self._turns(_Agent(talk.main, session, first, key, warm), groups)
+            talk, first = self._next_conversation()
 
-    def _turns(
-        self,
-        session: int,
-        agent: AgentTurns,
-        first: int,
-        key: int,
-        groups: dict[int, list[tuple[AgentTurns, int]]],
-        warm: bool,
-    ) -> Iterator[Callable[[_Action, float], None]]:
-        reusable = agent.reusable.tolist()
+    def _turns(self, agent: _Agent, groups: dict[int, list[_Agent]]) -> _Process:
+        simulation, recorded, key = self.simulation, agent.turns.segments, agent.key
+        reusable = agent.turns.reusable.tolist()
         for turn, (tokens, following) in enumerate(zip(reusable, [*reusable[1:], reusable[-1]], strict=True)):
-            key = key if tokens or self._endless else first + turn  # what it had cached is of no more use
-            sending = partial(self._send, session, first + turn, key, tokens, following, warm and not turn)
-            yield partial(sending, float(agent.pauses[turn]))
+            request = agent.first + turn
+            key = key if tokens else request  # what it had cached is of no more use
+            segments: Segments = [((agent.key, n), size) for n, size in recorded[turn]] if recorded else [(key, tokens)]
+            rank, self.senders[request] = (
+                simulation.route(self._router, agent.session, request, segments),
+                agent.session,
+            )
+            if agent.warm and tokens and not turn:
+                ends = itertools.accumulate(size for _, size in segments)
+                known = [segment for segment, end in zip(segments, ends, strict=True) if end <= tokens]
+                for cache in rank.caches:
+                    cache.store(known, 0)
+            yield partial(simulation.send, request, segments, rank, self._now)
+            for cache in () if recorded else rank.caches:
+                cache.extend(key, tokens, following)
+            pause = simulation.front_ends[request] + agent.turns.pauses[turn]
+            yield partial(simulation.at, self._now + max(float(pause), 0))
             if turn in groups:
-                yield partial(self._fork, session, groups[turn])
+                yield partial(self._fork, groups[turn])
 
-    def _send(
-        self,
-        session: int,
-        request: int,
-        key: int,
-        reusable: float,
-        following: float,
-        warm: bool,
-        pause: float,
-        then: _Action,
-        now: float,
-    ) -> None:
-        simulation, segments = self.simulation, [(key, reusable)]
-        rank = simulation.route(self._router, session, request, segments)
-        for cache in rank.caches if warm and reusable else ():
-            cache.store(segments, 0)
+    def _fork(self, group: list[_Agent], resume: _Action) -> None:
+        """Run sub-agents side by side, and resume after the last."""
+        ended = itertools.count(1)
 
-        def answered(now: float) -> None:
-            for cache in rank.caches:
-                cache.extend(key, reusable, following)
-            simulation.at(now + max(simulation.front_ends[request] + pause, 0), then)
+        def joined(agent: _Agent) -> _Process:
+            yield from self._turns(agent, {})
+            if next(ended) == len(group):
+                resume(self._now)
 
-        self._waiting[request], self.senders[request] = answered, session
-        simulation.send(request, segments, rank, now)
-
-    def _fork(self, session: int, group: list[tuple[AgentTurns, int]], then: _Action, now: float) -> None:
-        running = iter(range(len(group) - 1, -1, -1))
-
-        def join(now: float) -> None:
-            if not next(running):
-                then(now)
-
-        for agent, first in group:
-            self._resume(self._turns(session, agent, first, first, {}, warm=True), join, now)
+        for agent in group:
+            self._resume(joined(agent), self._now)
 
 
 class PlayedSessions(Played):

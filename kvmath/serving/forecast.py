@@ -40,11 +40,12 @@ class Forecast(Latencies):
     `max_num_seqs` or `transfer`.
     """
 
-    __slots__ = ("_played",)
+    __slots__ = ("_ends", "_played")
 
     def __init__(self, call: Call) -> None:
         super().__init__(call)
         self._played: dict[bool, Played] = {}
+        self._ends: list[Forecast] = []
 
     status = Field[str]()
     limit = Field[str]("what sets the highest rate")
@@ -61,9 +62,10 @@ class Forecast(Latencies):
     @property
     def ends(self) -> tuple[Forecast, Forecast]:
         """The forecasts with every step at the fast end of its range, and at the slow end."""
-        ends = calibrations_at_ends(self._question, self.hit_rate)
-        fast, slow = (forecast_of(with_calibration(self._question, c)) for c in ends)
-        return fast, slow
+        if not self._ends:
+            ends = calibrations_at_ends(self._question, self.hit_rate)
+            self._ends = [forecast_of(with_calibration(self._question, c)) for c in ends]
+        return self._ends[0], self._ends[1]
 
     def _tables(self) -> list[Table]:
         *tables, last = super()._tables()
@@ -127,15 +129,12 @@ def _session_notes(outcome: Turns) -> Iterator[str]:
             f"with a hit rate of {cold.hit_rate:.0%}, a TTFT of {readable(plain(cold.ttft), 's')} and "
             f"{readable(plain(cold.user_speed), 'token/s')} a user. A cold start or a burst can tip it over."
         )
-    elif outcome.status == "marginal":
-        yield "The servers are about full: more sessions would add little throughput, and wait longer."
     loop, (on_gpus, in_tier, _) = outcome.loop, outcome.highest.weights
     if on_gpus < 0.99:
-        yield f"A rank's GPUs have room to cache {int(loop.gpus_hold):,} contexts."
+        restored = f", and its part of the tier {int(loop.all_hold):,}, which serves {in_tier:.0%} of turns"
+        yield f"A rank's GPUs cache {int(loop.gpus_hold):,} of these contexts{restored if in_tier > 0.01 else ''}."
     if on_gpus + in_tier < 0.99 or outcome.status == "marginal":
-        yield "Near the cliff this is optimistic, since real contexts vary in length; check with replay."
-    if in_tier > 0.01:
-        yield f"Its part of the tier holds {int(loop.all_hold):,}, and {in_tier:.0%} of turns restore theirs from it."
+        yield "Real contexts vary, so this is optimistic near the cliff and pessimistic past it; check with replay."
     if loop.count > MOST_SESSIONS:
         yield f"There are no percentiles for more than {MOST_SESSIONS:,} sessions, which would take too long to play."
     yield "Assumed: every turn has the mean context, pauses have a long tail, and sessions are spread evenly."
@@ -184,13 +183,8 @@ def forecast(
 def forecast_of(question: Question) -> Forecast:
     load, specs = question.load, dict[str, Any](question=question)
     if isinstance(load, Sessions):
-        return Forecast(
-            Call(
-                _closed_loop,
-                specs,
-                {"sessions": load.count if load.in_parallel == 1 else load.count * load.in_parallel},
-            )
-        )
+        streams = load.count if load.in_parallel == 1 else load.count * load.in_parallel
+        return Forecast(Call(_closed_loop, specs, {"sessions": streams}))
     requests, held = lengths_of(load).cut_to(question.longest), None
     if isinstance(load, Trace):
         each, held = with_trace_hits(question.cluster, load, requests)

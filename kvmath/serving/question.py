@@ -68,7 +68,9 @@ def question_of(
     workload = load.workload if isinstance(load, Sessions) else None
     longest = max(longest, workload.max_context) if workload else longest
     limit = min(view.args.max_model_len or longest, view.model.max_context or longest)
-    prefill, decode = servers_of(chosen, sender, view, c, min(usual, limit))
+    prefill, decode = servers_of(chosen, sender, view, c, min(longest if workload else usual, limit))
+    if workload and not (prefill.fits and decode.fits):  # no setting holds its longest context, so serve the usual one
+        prefill, decode = servers_of(chosen, sender, view, c, min(usual, limit))
     if sender and (reason := pairing_refusal(prefill, decode)):
         raise KvmathError(f"{chosen.name} cannot pair these servers: {reason}")
 
@@ -91,7 +93,8 @@ def question_of(
             notes = [f"The workload's contexts pass {longest:,} tokens, {cause}. A replay starts them again there."]
     if view.draft_tokens and acceptance_length is None:
         notes.append(assumed_acceptance_note(acceptance))
-    cluster = Cluster(prefill, decode, None if tier is None else TierView.of(load_tier(tier)), acceptance)
+    handling = float(load.handling.magnitude) if isinstance(load, Sessions) else 0
+    cluster = Cluster(prefill, decode, None if tier is None else TierView.of(load_tier(tier)), acceptance, handling)
     return Question(servers, cluster, load, longest, notes)
 
 
@@ -165,7 +168,7 @@ class Latencies(Record):
         return {**super().to_dict(), **jsonable(self._percentiles())}
 
     def _columns(self) -> dict[str, Any]:
-        (_, decode, tier, _), servers = self._question.cluster, views_of(self._question.servers)
+        (_, decode, tier, *_), servers = self._question.cluster, views_of(self._question.servers)
         columns = servers[1].columns() | {"engine": decode.engine.name, "tier": tier and tier.spec.name}
         if servers[0]:
             columns |= {f"prefill_{name}": value for name, value in servers[0].columns().items()}
@@ -184,7 +187,7 @@ class Latencies(Record):
         return [Table(table.title, others), Table("", times, ["estimate", "mean", *header], table.notes)]
 
     def _notes(self) -> Iterator[str]:
-        (_, (prefill, decode, tier, _), load, _, notes), result = self._question, self._call.result
+        (_, (prefill, decode, tier, *_), load, _, notes), result = self._question, self._call.result
         yield from notes
         if isinstance(load, Trace):
             yield from load.notes

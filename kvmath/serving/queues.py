@@ -118,6 +118,8 @@ class Queue:
             "step_wait": _step_wait(busy * (0.5 + table.lookahead) + uneven / met, met, stalled, left),
             "own_steps": self._read("own_steps", "s", steps.own_steps[0] @ weights),
         }
+        if table.server.role == "decode":  # it is admitted in one step, and runs in another once its KV has come
+            parts["admission_wait"] = parts["step_wait"]
         self.own_steps, self.first_token = steps.own_steps[0], add_up("first_token", "s", parts)
 
         backlog = _backlog(

@@ -38,7 +38,17 @@ class Jobs:
 class Rank:
     """The requests of one DP rank. `caches` are its GPUs' and its tier's, where prompts have prefixes."""
 
-    __slots__ = ("admitted", "caches", "decoding", "link_free", "longer_context", "pool_used", "scheduler", "waiting")
+    __slots__ = (
+        "admitted",
+        "caches",
+        "decoding",
+        "handing_over",
+        "link_free",
+        "longer_context",
+        "pool_used",
+        "scheduler",
+        "waiting",
+    )
     scheduler: Scheduler
 
     def __init__(self, caches: list[PrefixCache]) -> None:
@@ -46,14 +56,19 @@ class Rank:
         self.admitted: set[int] = set()
         self.decoding: list[tuple[float, int]] = []  # a heap of (its last step, request)
         self.pool_used = self.longer_context = self.link_free = 0.0
+        self.handing_over = 0  # prefilled prompts that keep their room until a decode server has their KV
         self.caches = caches
+
+    @property
+    def requests(self) -> int:
+        return len(self.waiting) + len(self.admitted)
 
 
 class Surroundings(Protocol):
     """What a scheduler needs of the simulation around it."""
 
     def at(self, time: float, action: Callable[[float], None]) -> None: ...
-    def find_prefix(self, rank: Rank, request: int, now: float) -> bool: ...
+    def fetch(self, rank: Rank, request: int, now: float) -> bool: ...
     def shared(self, rank: Rank, request: int) -> float: ...
     def finished(self, jobs: Jobs, rank: Rank, request: int, now: float) -> None: ...
 
@@ -126,14 +141,13 @@ class Scheduler:
             request = rank.waiting[0][1]
             if request not in rank.admitted:
                 share = jobs.pool_share[request] - (self._simulation.shared(rank, request) if rank.caches else 0)
-                if rank.admitted and (
-                    len(rank.admitted) >= self._table.max_num_seqs or rank.pool_used + share > 1 + 1e-9
-                ):
+                full = len(rank.admitted) >= self._table.max_num_seqs or rank.pool_used + share > 1 + 1e-9
+                if full and (rank.admitted or rank.handing_over):
                     break
                 rank.admitted.add(request)
                 rank.pool_used += share
-                if rank.caches and not self._simulation.find_prefix(rank, request, now):
-                    rank.waiting.popleft()  # until its prefix has come from the tier
+                if not self._simulation.fetch(rank, request, now):
+                    rank.waiting.popleft()  # until its KV has come from the tier, or from prefill
                     continue
             chunk = min(jobs.new[request], room * stages - tokens)
             tokens, attention = tokens + chunk, attention + chunk * jobs.attention[request]
@@ -157,5 +171,4 @@ class Scheduler:
                 request = heapq.heappop(rank.decoding)[1]
                 rank.admitted.remove(request)
                 rank.longer_context -= jobs.longer_context[request]
-                rank.pool_used -= jobs.pool_share[request]
                 self._simulation.finished(jobs, rank, request, now)

@@ -19,14 +19,15 @@ from .step_table import Requests, StepTable
 class Simulation:
     """Requests are known by their numbers. With a `grain`, their prompts have prefixes: see `PrefixCache`.
 
-    A prefill server frees a prompt's KV without waiting for decode.
+    In a pair, as with vLLM's NIXL connector, decode fetches a prompt's KV only once it has admitted the request. Until
+    that copy ends, the prompt keeps its room on the prefill side.
     """
 
     def __init__(self, cluster: Cluster, tables: list[StepTable], grain: float | None = None) -> None:
         self._cluster, self._jobs = cluster, [Jobs(table) for table in tables]
         self._events: list[tuple[float, int, Callable[[float], None]]] = []
         self._order = itertools.count()
-        self.on_answer: Callable[[int, float], None] | None = None
+        self._on_answer: dict[int, Callable[[float], None]] = {}
 
         length = round(tables[0].context)
         self.ranks = [Rank(cluster.caches(length, grain) if grain else []) for _ in range(tables[0].ranks)]
@@ -34,7 +35,8 @@ class Simulation:
         for jobs, ranks in zip(self._jobs, (self.ranks, self._decode_ranks), strict=False):
             for first in range(0, len(ranks), jobs.table.lockstep):
                 Scheduler(jobs, ranks[first : first + jobs.table.lockstep], self)
-        self._turns, self._transfers = itertools.cycle(self.ranks), itertools.count()
+        self._turns, self._decode_turns = itertools.cycle(self.ranks), itertools.cycle(self._decode_ranks)
+        self._transfers, self._sources = itertools.count(), dict[int, Rank]()
         self._restore_time = functools.cache(lambda tokens: float(cluster.restores(np.array(tokens)).times))
 
         self._segments: dict[int, Segments] = {}
@@ -76,9 +78,18 @@ class Simulation:
             time, _, action = heapq.heappop(events)
             action(time)
 
-    def send(self, request: int, segments: Segments | None, rank: Rank | None, now: float) -> None:
+    def send(
+        self,
+        request: int,
+        segments: Segments | None,
+        rank: Rank | None,
+        now: float,
+        on_answer: Callable[[float], None] | None = None,
+    ) -> None:
         """To this rank, or else to the one that the router picks: each in turn, or by its prefix if it has one."""
         self.arrivals[request] = now
+        if on_answer:
+            self._on_answer[request] = on_answer
         if segments is not None:
             self._segments[request] = segments
             rank = rank or self._by_prefix(request, segments)
@@ -89,7 +100,7 @@ class Simulation:
             return self._by_prefix(request, segments)
         if router == "least-loaded":  # ties go in turn
             first = request % len(self.ranks)
-            return min(self.ranks[first:] + self.ranks[:first], key=lambda rank: len(rank.waiting) + len(rank.admitted))
+            return min(self.ranks[first:] + self.ranks[:first], key=lambda rank: rank.requests)
         return self.ranks[session % len(self.ranks)] if router == "sticky" else next(self._turns)
 
     def _by_prefix(self, request: int, segments: Segments) -> Rank:
@@ -99,7 +110,7 @@ class Simulation:
         scores = (
             np.array([3 * max(c.find(segments) for c in rank.caches) for rank in self.ranks]) / self.prompts[request]
         )
-        for loads in np.array([(len(rank.waiting), len(rank.admitted) + len(rank.waiting)) for rank in self.ranks]).T:
+        for loads in np.array([(len(rank.waiting), rank.requests) for rank in self.ranks]).T:
             scores += 2 * (loads.max() - loads) / max(loads.max(), 1)
         return self.ranks[(int(np.roll(scores, -request).argmax()) + request) % len(self.ranks)]  # ties go in turn
 
@@ -111,8 +122,19 @@ class Simulation:
     def shared(self, rank: Rank, request: int) -> float:
         return rank.caches[0].shared(self._segments[request])
 
-    def find_prefix(self, rank: Rank, request: int, now: float) -> bool:
-        """Take what is cached off an admitted prompt. False if some of that must first come from the tier."""
+    def fetch(self, rank: Rank, request: int, now: float) -> bool:
+        """Get what an admitted request need not compute. False if that takes a copy, after which it is queued again."""
+        if rank.caches:
+            return self._find_prefix(rank, request, now)
+        if request not in self._sources:
+            return True
+        (time, occupied), channel = self._transfer_times[request], next(self._transfers) % len(self._channels_free)
+        begins = max(self._channels_free[channel], now)
+        self._channels_free[channel] = begins + occupied
+        self.at(begins + time, functools.partial(self._copied, request, rank))
+        return False
+
+    def _find_prefix(self, rank: Rank, request: int, now: float) -> bool:
         segments, jobs, prompt = self._segments[request], self._jobs[0], float(self.prompts[request])
         hits = [min(self._cluster.pool.hit(cache.find(segments)), prompt - 1) for cache in rank.caches]
         rank.caches[0].acquire(segments)
@@ -122,28 +144,33 @@ class Simulation:
         jobs.new[request], jobs.attention[request] = prompt - cached, attention / (prompt - cached)
         if cached > hits[0]:
             rank.link_free = max(rank.link_free, now) + self._restore_time(cached - hits[0])
-            self.at(rank.link_free, functools.partial(self._restored, request, rank))
+            self.at(rank.link_free, functools.partial(self._copied, request, rank))
         return cached == hits[0]
 
-    def _restored(self, request: int, rank: Rank, now: float) -> None:
+    def _copied(self, request: int, rank: Rank, now: float) -> None:
         rank.waiting.appendleft((now, request))
         rank.scheduler.wake(now)
+        if source := self._sources.pop(request, None):
+            source.handing_over -= 1
+            self._free(self._jobs[0], source, request)
+            if source.waiting:
+                source.scheduler.wake(now)
 
     def finished(self, jobs: Jobs, rank: Rank, request: int, now: float) -> None:
+        if jobs is not self._jobs[-1]:
+            self._sources[request] = rank
+            rank.handing_over += 1
+            self._enqueue(request, next(self._decode_turns), now)
+            return
+        self._free(jobs, rank, request)
+        self.last_tokens[request] = now
+        if on_answer := self._on_answer.pop(request, None):
+            on_answer(now)
+
+    def _free(self, jobs: Jobs, rank: Rank, request: int) -> None:
+        rank.pool_used -= jobs.pool_share[request]
         if rank.caches:
             self._cache(rank.caches, rank, request)
-        if jobs is not self._jobs[-1]:
-            turn, (time, occupied) = next(self._transfers), self._transfer_times[request]
-            begins = max(self._channels_free[channel := turn % len(self._channels_free)], now)
-            self._channels_free[channel] = begins + occupied
-            self.at(
-                begins + time,
-                functools.partial(self._enqueue, request, self._decode_ranks[turn % len(self._decode_ranks)]),
-            )
-            return
-        self.last_tokens[request] = now
-        if self.on_answer:
-            self.on_answer(request, now)
 
     def _cache(self, caches: list[PrefixCache], rank: Rank, request: int) -> None:
         """The request's whole share has been freed, but other requests may still use its prefix."""

@@ -60,8 +60,15 @@ class StepTable:
     `lockstep` share experts and so step together. `held` stands in for the pool's count where prefixes are shared.
     """
 
-    def __init__(self, server: Server, requests: Requests, acceptance_length: float, held: float | None = None) -> None:
-        view = server.view
+    def __init__(
+        self,
+        server: Server,
+        requests: Requests,
+        acceptance_length: float,
+        held: float | None = None,
+        handling: float = 0,
+    ) -> None:
+        view, self._handling = server.view, handling
         self.server, self.requests, self.acceptance = server, requests.as_seen_by(server), acceptance_length
         self.ranks, self.lockstep, self.stages = view.dp, view.ranks if view.shares_experts else 1, view.pp
         self.budget, self.max_num_seqs = int(server.token_budget), int(plain(server.max_num_seqs))
@@ -108,21 +115,22 @@ class StepTable:
         chunks = self.server.chunks(Workload(new + cached, 1, (cached + 0.5) / (new + cached)))
         middle = prefill_segment(self.server.view, chunks.tokens, chunks.mean_cached, batch or self.ranks)
         parts = timed(self.server.cost(middle), self.server.calibration)
-        attention = sum(parts.pop(name, 0) for name in ("attention", "indexer", "dcp_gather"))
+        attention = sum(parts.pop(name, 0) for name in ("attention", "indexer", "top_k", "dcp_gather"))
         return np.asarray(sum(parts.values())), np.asarray(self._stall * chunks.number * attention)
 
     def front_end(self, new: Array, cached: Array, *, as_played: bool = False) -> Array:
         """What an idle server's TTFT has besides its steps: the reply, an MoE's launches, and filling a pipeline."""
+        c = self.server.calibration
+        on_cpu = np.asarray(plain(c.first_token_time) + (new + cached) * (plain(c.tokenising) + self._handling))
         if not self.server.view.experts and self.stages == 1:
-            c = self.server.calibration
-            return np.asarray(plain(c.first_token_time) + (new + cached) * plain(c.tokenising))
+            return on_cpu
         idle = self.server.first_token(Workload(new + cached, 1, (cached + 0.5) / (new + cached)))
         chunks = np.ceil(new / self.budget)
         steps = np.ceil(chunks / self.stages)
         if as_played and self.stages > 1:  # the scheduler fills whole steps, and deals out what is left
             left = new - (steps - 1) * self.stages * self.budget
             steps = ((steps - 1) * self.budget + left / np.ceil(left / self.budget)) / (new / chunks)
-        return np.asarray(idle.ttft - steps * self._stalled(idle.chunk))
+        return np.asarray(on_cpu + idle.prefill - steps * self._stalled(idle.chunk))
 
     def decode(self, batch: Array | float) -> Any:
         return np.interp(batch, self._batches, self._decodes)

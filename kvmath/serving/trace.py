@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import functools
+from bisect import bisect
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from .._core.arguments import Counts, Measure, counts, single
 from .._core.errors import KvmathError
 from .._core.tables import Table, Tabular
 from .._core.units import measured
 from . import lru
-from .workloads import Sessions, Traffic
-
-Reals = npt.NDArray[np.float64]
+from .recording import AgentTurns, Conversation, Reals, Recording
+from .workloads import HANDLING, Sessions, Traffic
 
 _BURST_WINDOW = 10  # seconds
 _BURSTY = 2  # variance over mean of the arrivals in a window; Poisson's is 1
@@ -32,7 +31,8 @@ class Trace(Tabular):
     output_tokens: lru.Integers
     notes: tuple[str, ...] = ()
     _blocks: lru.Blocks | None = None
-    _pauses: Reals | None = None  # seconds since the session's last answer; NaN where it is not known
+    # Three rows: seconds since the agent's last answer (NaN if unknown), the session, and its agent (0 is the main).
+    _callers: Reals | None = None
 
     def __len__(self) -> int:
         return len(self.arrivals)
@@ -54,21 +54,48 @@ class Trace(Tabular):
         )
 
     def sessions(self, *, count: int | str, max_pause: Measure | None = None) -> Sessions:
-        """`count` sessions that take the trace's mean turn. First turns count too: all of their prompt is new.
+        """`count` sessions that hold the recorded conversations, one after another. A forecast takes their mean turn.
 
         A few long breaks can make most of the mean pause. `max_pause` cuts them short, as load generators do.
         """
-        if self._blocks is None or self._pauses is None or np.isnan(self._pauses).all():
+        if self._blocks is None or self._callers is None or np.isnan(self._callers[0]).all():
             raise KvmathError(f"{self.name}: does not record sessions, with their prefixes and pauses")
         longest = np.inf if max_pause is None else single("max_pause", max_pause, "s", zero=True)
-        context = reused(self).mean()
+        context, pauses = reused(self).mean(), np.minimum(self._callers[0], longest)
+        pauses = np.nan_to_num(pauses, nan=np.nanmean(pauses))
+        conversations = self._conversations(pauses)
         return Sessions(
             count=count,
             context=round(context),
             new_tokens=max(1, round(self.input_tokens.mean() - context)),
             output_tokens=round(self.output_tokens.mean()),
-            pause=measured(round(float(np.nanmean(np.minimum(self._pauses, longest))), 3), "s"),
+            pause=measured(round(float(pauses.mean()), 3), "s"),
+            in_parallel=round(len(self) / sum(talk.in_series for talk in conversations), 2),
+            handling=HANDLING,
+            workload=Recording(
+                self.name, conversations, int((self.input_tokens + self.output_tokens).max()), self._blocks.size
+            ),
         )
+
+    def _conversations(self, pauses: Reals) -> list[Conversation]:
+        """A sub-agent starts after the last turn that its main agent had sent."""
+        assert self._callers is not None
+        sessions: dict[float, dict[float, list[int]]] = {}
+        for request, (session, agent) in enumerate(self._callers[1:].T.tolist()):
+            sessions.setdefault(session, {}).setdefault(agent, []).append(request)
+        columns = np.array([self.input_tokens, reused(self), self.output_tokens], float)
+
+        def turns(own: list[int]) -> AgentTurns:
+            prompts, reusable, outputs = columns[:, own]
+            return AgentTurns(prompts, reusable, outputs, np.roll(pauses[own], -1), [self._segments(n) for n in own])
+
+        conversations = []
+        for agents in sessions.values():
+            main, groups = agents.pop(min(agents)), dict[int, list[AgentTurns]]()
+            for own in agents.values():
+                groups.setdefault(max(bisect(main, own[0]) - 1, 0), []).append(turns(own))
+            conversations.append(Conversation(turns(main), groups))
+        return conversations
 
     def hit_rate(self, *, tokens: Counts) -> Any:
         """The share of all prompt tokens found in an LRU prefix cache of `tokens`: a float, or an array for an array.

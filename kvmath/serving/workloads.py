@@ -5,16 +5,19 @@ import re
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from .._core.arguments import counts, single
 from .._core.errors import KvmathError, shown
 from .._core.numerals import read_numeral
 from .._core.units import Quantity
 from ..specs.spec import Documented, Duration, FieldError, ReadBy, Spec, Traceable, real_between, whole_from, word_from
+from .recording import Recording
 
 LONGEST = 2**30  # tokens
 MOST_SUB_AGENTS = 200  # of one conversation; a larger draw is cut
+# What it takes to send, parse and template each token of an agent's prompt. `benchmarks/agents.py` fits it to AgentX.
+HANDLING = "5 us"
 NINETIETH = 1.2815515655446004  # standard deviations above the mean of a normal distribution
 _PER = re.compile(r"(?:(?:requests?|reqs?|1)? *(?:/|per ) *|[rq]p)(s|sec|second|m|min|minute|h|hr|hour|day)", re.I)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -146,6 +149,7 @@ class Agents(Documented):
 
     max_context: Annotated[int, whole_from(4, LONGEST)]
     pause_cap: Duration
+    handling: Duration = Field(default=HANDLING, validate_default=True)
     new_tokens: _Lengths
     output_tokens: _Lengths
     kept: _Share = 1
@@ -166,8 +170,9 @@ class Sessions(Spec):
 
     The figures are means for a turn. Its prompt is `context`, which earlier turns have computed and a prefix cache may
     still hold, followed by `new_tokens`. That and `output_tokens` may vary, as the lengths of `Traffic` do. A session
-    with sub-agents has a mean of `in_parallel` turns going at once. With a `workload`, from `load_sessions`,
-    the simulator plays its conversations in place of that turn.
+    with sub-agents has a mean of `in_parallel` turns going at once. `handling` is a time for each token of a prompt,
+    besides its tokenising. With a `workload`, from `load_sessions`, the simulator plays its conversations in place of
+    the mean turn.
 
     >>> Sessions(count=32, context="100K", new_tokens=3300, output_tokens=900, pause="8 s").context
     102400
@@ -179,8 +184,14 @@ class Sessions(Spec):
     output_tokens: Annotated[Lengths, ReadBy(read_lengths)]
     pause: Duration
     in_parallel: Annotated[float, real_between(1, 1000)] = 1
-    workload: Agents | None = None
+    handling: Duration = Field(default="0 s", validate_default=True)
+    workload: Agents | Recording | None = None
 
     if TYPE_CHECKING:  # figures are given as text or quantities
 
         def __init__(self, /, **fields: Any) -> None: ...
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed. Another mean turn is no longer that of the `workload`, which is dropped."""
+        same_turn = changes.keys() <= {"count", "handling"}
+        return super().replace(**({} if same_turn else {"workload": None}) | changes)
