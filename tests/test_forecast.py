@@ -104,7 +104,8 @@ def test_an_idle_server_is_an_estimate(servers, prompt):
     lengths = {"input_tokens": prompt, "output_tokens": 100}
     load, alone = traffic(1e-5, **lengths), km.estimate(servers, **lengths)
     for idle in km.forecast(servers, load), km.replay(servers, load, requests=5):
-        assert seconds(idle.tpot) == pytest.approx(seconds(alone.tpot), rel=0.25 if servers is GLM else 0.02)
+        # The table of steps gives every lock-step rank a request, and so touches more experts than one request does.
+        assert seconds(idle.tpot) == pytest.approx(seconds(alone.tpot), rel=0.3 if servers is GLM else 0.02)
         # A decode worker takes a step to give the first token.
         step = seconds(alone.tpot) if isinstance(servers, km.Disaggregated) else 0
         assert seconds(idle.ttft) == pytest.approx(seconds(alone.ttft) + step, rel=0.06)

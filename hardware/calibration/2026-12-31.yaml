@@ -9,17 +9,17 @@ notes: ['4 runs were faster than the floor: check their units, dtypes and specul
 bandwidth_efficiency: 0.81
 compute_efficiency: 0.944
 link_efficiency: 0.65
-layer_time: 54.2 us
+layer_time: 54.3 us
 collective_latency: 4.8 us
 first_token_time: 8.17 ms
 prefill_interference: 0.923
 reuse: 600 FLOP/B
 attention_reuse: 300 FLOP/B
 expert_padding: 40.1
-expert_passes: 9.07
-exchange_latency: 40.6 us
+expert_passes: 9.08
+exchange_latency: 40.7 us
 overlap: 0.76
-request_time: 17.2 us
+request_time: 17.1 us
 launch_time: 1.1 ms
 waiting_steps: 7.73
 tokenising: 2 us
@@ -28,7 +28,7 @@ cdna3_slowdown: 1.55
 pcie_slowdown: 7.25
 pcie_latency: 7.67
 pipeline_stall: 2
-expert_imbalance: 0.236
+expert_imbalance: 0.235
 widening: 1.4
 low: 0.77
 high: 1.55

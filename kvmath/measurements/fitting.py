@@ -20,15 +20,15 @@ class _Range(NamedTuple):
 # The rest are measured on kernels: `reuse`, `attention_reuse`, `link_efficiency` and `collective_latency`.
 _FITTED = {
     "bandwidth_efficiency": _Range(0.2, 1, 0.2),
-    "compute_efficiency": _Range(0.1, 1, 0.6),
-    "layer_time": _Range(1e-6, 2e-3, 0.3),
+    "compute_efficiency": _Range(0.1, 1, 0.3),
+    "layer_time": _Range(1e-6, 2e-3, 0.6),
     "first_token_time": _Range(1e-4, 0.2, 0.5),
     "prefill_interference": _Range(0.05, 1, 0.3),
     "expert_padding": _Range(1, 256, 0.5),
     "expert_passes": _Range(1, 40, 0.5),
     "exchange_latency": _Range(2e-6, 1e-3, 0.5),
     "overlap": _Range(0.01, 1, 0.3),
-    "request_time": _Range(1e-7, 1e-3, 1.5),
+    "request_time": _Range(1e-7, 1e-3, 0.6),
     "launch_time": _Range(1e-5, 1e-2, 0.6),
     "waiting_steps": _Range(0.1, 30, 0.5),
     "dequantize_compute": _Range(1, 8, 0.3),
@@ -38,8 +38,12 @@ _FITTED = {
     "pipeline_stall": _Range(1, 2, 0.3),
     "expert_imbalance": _Range(0.01, 1, 0.3),
 }
-# A few runs cannot tell the constants apart, so one factor takes up much of what they have in common.
-_ANCHOR = {"step_scale": _Range(0.5, 50, 0.4)}
+# A few runs cannot tell the constants apart, so one factor takes up much of what they have in common. Stacks differ
+# more under load than at batch 1, so what grows with the load gets the rest.
+_ANCHOR = {"step_scale": _Range(0.5, 50, 0.4)} | {
+    name: _FITTED[name]._replace(spread=spread)
+    for name, spread in {"request_time": 1.5, "compute_efficiency": 0.6, "layer_time": 0.3}.items()
+}
 _SCATTER = 0.1  # of one run about the model, as a log ratio
 
 

@@ -1,5 +1,7 @@
 """Sessions from a workload's YAML, or from a recording."""
 
+from __future__ import annotations
+
 import os
 from pathlib import Path
 

@@ -284,7 +284,7 @@ class Estimate(DeploymentRecord):
         held, slots = (self._call.read((name,)) * self._view.dp for name in ("held", "slots"))
         if np.any(held == 0):
             yield "Not even one request fits; these figures are for one at a time."
-        elif np.any(full := (slots <= self.running) & (slots < concurrency)):
+        if np.any(full := (held > 0) & (slots <= self.running) & (slots < concurrency)):
             cause = "max_num_seqs allows" if np.any(full & (slots < held)) else "The KV cache holds"
             yield f"{cause} fewer requests than the concurrency, and the rest wait."
         if np.any(self.running < _MOSTLY_RUNNING * np.minimum(slots, concurrency)):

@@ -14,7 +14,7 @@ from .._core.terms import by_degree, folded, maximum, minimum, named, plain, sol
 from ..formulas.communication import Exchange
 from ..formulas.kv_cache import layer_caches
 from ..formulas.linear import expert_groups, experts_read, experts_touched, streamed_weights
-from ..formulas.roofline import MULTIPLY_ADD, Work, matmul_flops, ridge
+from ..formulas.roofline import Work, matmul_flops, ridge
 from ..formulas.step import Forward, draft_passes
 from ..specs.calibration import Constants
 from ..specs.dtypes import ACTIVATION
@@ -23,6 +23,7 @@ from ..specs.spec import once_per_spec, untraced
 from ..specs.view import View
 
 _PLAIN_LAYER = 7  # matrices: q, k, v, o, gate, up and down
+_MULTIPLY_ADD = Constant(2, "FLOP")
 _SCORE_TRAFFIC = Constant(8, "B")  # an FP32 score is written once and read once
 _NARROW = 1.6  # bytes a weight, below which a 16-bit matrix product must widen its weights first
 # What the CPU takes to launch a plain layer with no CUDA graph: Llama 2 7B's 12 ms over 32 layers, in vllm#1440.
@@ -172,7 +173,7 @@ def _copies(work: Forward) -> dict[str, Seconds]:
     floors = {name: folded("floor", "s", op.floor) for name, op in work.transfers.items() if name != "communication"}
     if op := work.on_gpu.get("indexer"):
         keys = next(held for held in layer_caches(work.view).caches if held.cache.part == "indexer")
-        scores = named("scores", "", op.flops / (MULTIPLY_ADD * TOKEN * keys.heads * keys.cache.key_dim))
+        scores = named("scores", "", op.flops / (_MULTIPLY_ADD * keys.heads * keys.cache.key_dim))
         floors["top_k"] = folded("floor", "s", scores * _SCORE_TRAFFIC / op.bandwidth)
     return floors
 

@@ -295,7 +295,8 @@ def vllm_startup(
 ) -> VllmStartup:
     """The weights, KV memory, tokens and concurrency that vLLM will log, with its paging, padding and reserves.
 
-    The settings are short for the deployment's, and those left out keep vLLM's defaults.
+    The settings are short for the deployment's, and those left out keep vLLM's defaults. But `prefix_caching` is taken
+    to be on, although vLLM leaves it off for hybrids up to v0.23.
     `version` defaults to the newest known, so pin it in CI. A layout that vLLM does not run is refused. The KV memory
     rests on an estimate of overhead, so it has a range, and `verdict` is `tight` where the ends disagree. Give
     `kv_cache_memory` from a log to take the estimate out. `all2all_backend` is vLLM's flag, for DP ranks with EP.
