@@ -174,6 +174,14 @@ def test_a_plan_gives_different_answers_with_even_experts():
     assert {256 % (side.gpus // side.replicas // side.pp) for side in sides} == {0}
 
 
+@pytest.mark.parametrize("engine", ["vllm 0.30", "vllm"])
+def test_a_plan_for_gb10_keeps_to_the_memory_that_is_free(engine):
+    """About 102 GiB of 121.7 are."""
+    best = km.plan("llama-3.1-8b", "gb10", gpus=1, **LOAD, engine=engine)[0]
+    assert "--gpu-memory-utilization 0.83" in best.commands[0]
+    assert not any("tight" in note or "{" in note for note in best.notes)
+
+
 def test_a_plan_assumes_less_of_ngrams_than_of_a_drafter():
     lookup = km.plan("llama-3.1-70b", "h200", gpus=2, **LOAD, draft_tokens=2)
     drafted = km.plan("llama-3.1-70b", "h200", gpus=2, **LOAD, draft_tokens=2, draft_model="llama-3.1-8b")

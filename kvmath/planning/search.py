@@ -54,7 +54,9 @@ class Search(NamedTuple):
 
 def search_of(base: Deployment, load: Workload, longest: int, **given: Any) -> Search:
     """From the arguments that `plan` and `fleet` share. It refuses those that no layout could mend."""
-    view = view_of(base)
+    engine, view = engine_of(given["engine"]), view_of(base)
+    if view.gpu.system_memory is not None:  # the CPU shares it
+        view = view_of(base.replace(gpu_memory_utilization=min(view.utilization, engine.largest_share(view))))
     accepted = checked_acceptance(given["acceptance_length"], base.draft_tokens, assumed_chance(view))
     search = Search(
         base=view,
@@ -64,7 +66,7 @@ def search_of(base: Deployment, load: Workload, longest: int, **given: Any) -> S
         ttft=math.inf if given["ttft"] is None else single("ttft", given["ttft"], "s"),
         tpot=math.inf if given["tpot"] is None else single("tpot", given["tpot"], "s"),
         calibration=Constants.of(load_calibration(given["calibration"])),
-        engine=engine_of(given["engine"]),
+        engine=engine,
         exclude=checked_kinds(given["exclude"]),
         tier=None if given["tier"] is None else load_tier(given["tier"]),
     )

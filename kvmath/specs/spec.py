@@ -252,7 +252,8 @@ class Documented(Spec):
 
 def assumptions(spec: Documented, *names: str) -> list[str]:
     """One note for those of the named figures that are assumed, if any is."""
-    found = [f"{name} of {getattr(spec, name)} ({spec.assumed[name]})" for name in names if name in spec.assumed]
+    figures = {name: getattr(spec, name) for name in names if name in spec.assumed}
+    found = [f"{name}{'' if isinstance(n, dict) else f' of {n}'} ({spec.assumed[name]})" for name, n in figures.items()]
     return [f"Assumed: {spec.name} {', '.join(dict.fromkeys(found))}."] if found else []
 
 
