@@ -1,8 +1,11 @@
 """Print docs/figures.md, the list of every figure that the scripts in this folder reproduce."""
 
 import importlib
+import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
 
 from _report import Figure, Report
 
@@ -33,8 +36,8 @@ from DeepSeek:
 True
 ```
 
-A line gives the printed figure, then ours in brackets if it is written differently. With no further word, ours is
-derived and rounds to the printed digits.
+The printed figure comes first. Ours follows in brackets if it is written differently, by default in the same unit.
+With no further word, ours is derived and rounds to the printed digits.
 
 - *Within n%*: the source is approximate, so ours is held to a tolerance.
 - *By hand*: the source prints no figure. Ours is checked against plain arithmetic in the script.
@@ -49,12 +52,27 @@ Each source's script prints its figures in context, and fails if one drifts. Thi
 MARKS = {"matches": "", "equals by hand": "by hand", "consistent": "consistent input"}
 
 
-def line(figure: Figure) -> str:
+def subject(figure: Figure) -> str:
+    """A label up to its last comma or colon, which neighbours in a series share."""
+    return re.sub(r"[,:] (?!.*[,:] ).*", "", figure.label)
+
+
+def values(figure: Figure) -> str:
     printed, *ours = dict.fromkeys(text for text in (figure.printed, figure.ours) if text != "-")
     mark = MARKS.get(figure.check, figure.check or figure.kind) if figure.holds else "DRIFTED"
     mark = f"estimated, {mark}" if figure.kind == "estimated" else mark
-    values = f"{printed} ({ours[0]})" if ours else printed
-    return f"- {figure.label}: {values}{f', *{mark}*' if mark else ''}. {figure.note}".rstrip()
+    if ours:
+        number, _, unit = ours[0].partition(" ")
+        printed += f" ({number if printed.endswith(f' {unit}') else ours[0]})"
+    return f"{printed}, *{mark}*" if mark else printed
+
+
+def items(figures: list[Figure]) -> Iterator[str]:
+    """A line for each figure, or for each series of figures that have one subject and no note."""
+    for _, series in groupby(figures, lambda figure: figure if figure.note else subject(figure)):
+        first, *rest = series
+        others = "".join(f"; {f.label.removeprefix(subject(f))[2:] or f.label}: {values(f)}" for f in rest)
+        yield f"- {first.label}: {values(first)}{others}. {first.note}".rstrip()
 
 
 def page(reports: dict[str, Report]) -> str:
@@ -63,7 +81,7 @@ def page(reports: dict[str, Report]) -> str:
     for script, report in reports.items():
         title = f"[{report.title}]({report.url})" if report.url else report.title
         lines += [f"## {report.source}", "", f"{title}: [`{script}.py`](../examples/articles/{script}.py)", ""]
-        lines += [*map(line, report.figures), ""]
+        lines += [*items(report.figures), ""]
     return "\n".join(lines).rstrip()
 
 
