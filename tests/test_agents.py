@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 
 import pytest
 
@@ -73,6 +74,17 @@ def test_a_recording_plays_as_itself(recorded):
     assert km.replay(QWEN, km.load_trace(recorded).sessions(count=1)).throughput == played.throughput
 
 
+def test_a_main_agent_waits_for_the_slower_of_two_sub_agents(tmp_path):
+    """Two turns of its own, and sub-agents of one turn and of four: seven requests in the time of six."""
+    subs = [{"t": 5, "requests": [call(n, [10 * turns + n], 10) for n in range(turns)]} for turns in (1, 4)]
+    requests = [call(0, [0], 10), *subs, call(60, [1], 10)]
+    (path := tmp_path / "session.json").write_text(json.dumps({"id": "a", "block_size": 1024, "requests": requests}))
+    agents = km.load_sessions(path, count=1)
+    assert agents.in_parallel == pytest.approx(7 / 6, abs=0.01)
+    played = km.replay(QWEN, agents)
+    assert played.throughput.m == pytest.approx(700 / 6 / (10 + (played.ttft + 99 * played.tpot).m), rel=0.02)
+
+
 def test_a_recording_ends_where_the_server_cannot_take_it(recorded):
     agents = km.load_sessions(recorded, count=2)
     played = km.replay(QWEN.replace(max_model_len=10_000), agents)
@@ -92,6 +104,23 @@ def test_handling_adds_to_the_wait_for_each_token_of_a_prompt():
     for answer in km.forecast, km.replay:
         plain, slow = (answer(QWEN, CHAT.replace(count=1, handling=time)).ttft.m for time in ("0 s", "10 us"))
         assert slow - plain == pytest.approx(33_268e-5, rel=0.01)
+
+
+def test_a_session_sends_its_next_turn_only_after_the_whole_wait():
+    """With no pause, a session has a turn in each latency, of which handling is a third of a second."""
+    played = km.replay(QWEN, CHAT.replace(count=1, pause="0 s", handling="10 us"), duration="10 min")
+    assert played.throughput.m == pytest.approx(200 / (played.ttft + 199 * played.tpot).m, rel=0.01)
+
+
+def test_pauses_have_the_stated_mean_and_set_the_scatter():
+    """An hour has 40 x 3,600 / 10 turns. By renewal theory, a count of n varies by the gaps' deviation / sqrt(n).
+
+    A lognormal with a sigma of 1.18 deviates by sqrt(exp(1.18^2) - 1) = 1.74 of its mean.
+    """
+    played = km.replay(QWEN, km.Sessions(count=40, context=0, new_tokens=10, output_tokens=1, pause="10 s"))
+    assert played.requests == pytest.approx(14_400, rel=0.045)  # three deviations
+    scatter = re.search(r"change the throughput by about ([\d.]+)%", " ".join(played.notes))[1]
+    assert float(scatter) == pytest.approx(100 * 1.74 / 14_400**0.5, rel=0.35)
 
 
 def test_servers_are_started_for_the_workloads_longest_context():

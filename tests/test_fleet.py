@@ -84,6 +84,22 @@ def test_a_tier_saves_the_gpus_that_sessions_need_only_for_their_prefixes():
     assert any("do not set up the tier" in note for note in tiered.notes)
 
 
+def test_a_pair_draws_the_power_of_both_sides_and_obeys_littles_law():
+    load = km.Traffic(rate="10 /s", input_tokens=8000, output_tokens=20)
+    (pair,) = km.fleet("llama-3.1-8b", {"h100": 1}, load, exclude="aggregated, tp, pp")
+    assert pair.power.magnitude == 700 * (pair.prefill.gpus + pair.decode.gpus)
+    assert pair.concurrency == np.ceil(10 * (pair.forecast.ttft + 19 * pair.forecast.tpot).magnitude)
+
+
+def test_of_two_layouts_on_as_many_gpus_the_simpler_is_chosen():
+    """141 GB of weights take two H200s, and either TP2 or PP2 serves this load."""
+    load = km.Traffic(rate="0.2 /s", input_tokens=1000, output_tokens=20)
+    either, no_tp = (
+        km.fleet("llama-3.1-70b", {"h200": 1}, load, gpus=2, exclude=kinds)[0].decode for kinds in ((), "tp")
+    )
+    assert [(server.tp, server.pp) for server in (either, no_tp)] == [(2, 1), (1, 2)]
+
+
 def test_a_higher_percentile_takes_more_gpus():
     gpus = [
         km.fleet("llama-3.1-8b", {"h100": 1}, TRAFFIC, tpot="12 ms", percentile=p, exclude="disaggregated")[0].gpus

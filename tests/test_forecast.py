@@ -263,6 +263,42 @@ def test_a_restore_costs_its_time():
     assert 0.9 * floor < seconds(slow.ttft - quick.ttft) < 1.3 * floor
 
 
+def prompts_in_turn(folder, prompts):
+    """A trace of these blocks of 1,024 tokens, with each request answered before the next."""
+    requests = (
+        {"timestamp_s": 60 * n, "input_tokens": 1024 * len(blocks), "output_tokens": 1, "hash_ids": list(blocks)}
+        for n, blocks in enumerate(prompts)
+    )
+    (path := folder / "t.jsonl").write_text("\n".join(map(json.dumps, requests)))
+    return km.load_trace(path)
+
+
+def test_only_what_the_gpus_lack_is_restored(tmp_path):
+    """The pool holds 14 blocks. The last of four prompts finds its shared 8 there, and its next 4 only in the tier."""
+    tails = range(10, 14), range(20, 24), range(30, 34), range(10, 15)
+    load = prompts_in_turn(tmp_path, ([*range(8), *tail] for tail in tails))
+    server, c = QWEN.replace(kv_cache_memory="2 GiB"), km.load_calibration().replace(bandwidth_efficiency=1)
+    tiers = (km.Tier(capacity="1 TB", bandwidth_per_gpu=f"{n} GB/s") for n in (1, 2))
+    slow, quick = (km.replay(server, load, tier=tier, calibration=c) for tier in tiers)
+    assert 4 * seconds(slow.ttft - quick.ttft) == pytest.approx(4096 * 147_456 * (1 / 1e9 - 1 / 2e9), rel=0.01)
+
+
+def test_a_router_follows_a_prefix_that_only_the_tier_has(tmp_path):
+    """Two ranks take turns, and each holds one prompt. The sixth repeats the first, though it is the other's turn."""
+    load = prompts_in_turn(tmp_path, (range(first, first + 12) for first in (0, 20, 40, 60, 80, 0)))
+    played = km.replay(QWEN.replace(dp=2, kv_cache_memory="2 GiB"), load, tier="host-pcie5")
+    assert played.hit_rate == pytest.approx(1 / 6, abs=0.001)
+
+
+def test_a_decode_server_takes_in_kv_from_several_senders_at_once():
+    """A prompt's KV is 1 GiB. Each of four GPUs sends one a second, and two GPUs that share it take in two."""
+    remote = LLAMA.replace(hardware=LLAMA.hardware.replace(gpus_per_node=2, network_bandwidth="1 GiB/s"))
+    pair = km.Disaggregated(remote.replace(dp=4), remote.replace(tp=2))
+    c = km.load_calibration().replace(bandwidth_efficiency=1)
+    played = km.replay(pair, trace([0] * 100, 8192, 2), calibration=c)
+    assert played.throughput.magnitude / 2 == pytest.approx(2, rel=0.03)
+
+
 def test_a_long_queue_of_sessions_has_a_short_tail():
     """Everyone waits for nearly everyone else, as in a round."""
     crowded = km.forecast(QWEN, agents(80))

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import pickle
 import shlex
@@ -9,6 +10,7 @@ import pytest
 
 import kvmath as km
 from kvmath.cli.main import main
+from kvmath.planning.layouts import offloading
 
 LOAD = {"input_tokens": 2048, "output_tokens": 512}
 FIGURES = "ttft", "ttft_loaded", "tpot", "throughput"
@@ -97,6 +99,34 @@ def test_the_simpler_layout_wins_unless_another_leads_by_its_doubt():
     assert all(rate >= 0.75 * max(rates[place:]) for place, rate in enumerate(rates))
 
 
+def test_a_pair_must_lead_by_three_percent():
+    """As docs/planning.md says. The first option is left out, since a plan on fewer GPUs may supply it."""
+    held_back = 0
+    for tpot in "12 ms", "20 ms", "25 ms":
+        options = km.plan("llama-3.1-8b", "h100", gpus=8, **LOAD, tpot=tpot, exclude="pp, dcp")[1:]
+        credited = [option.throughput.magnitude * (0.97 if option.disaggregated else 1) for option in options]
+        assert credited == sorted(credited, reverse=True)
+        held_back += sum(a.throughput < b.throughput for a, b in itertools.pairwise(options))
+    assert held_back
+
+
+def test_a_pair_is_held_to_what_its_decode_side_can_take_in():
+    """A prompt's KV is 1 GiB, so one decode GPU takes in one a second, however many send."""
+    gpu = km.load_hardware("h100").replace(gpus_per_node=1, network_bandwidth="1 GiB/s")
+    load = {"input_tokens": 8192, "output_tokens": 64}
+    options = km.plan("llama-3.1-8b", gpu, gpus=3, **load, exclude="tp, pp, aggregated")
+    option = next(option for option in options if (option.prefill.gpus, option.decode.gpus) == (2, 1))
+    served = km.estimate(option.servers, **load, concurrency=option.concurrency)
+    assert option.throughput.magnitude == pytest.approx(served.throughput.magnitude)
+    assert option.throughput.magnitude < 64
+
+
+def test_servers_share_a_pooled_tiers_size_and_bandwidth(glm):
+    """Four servers of eight GPUs, on 24 TB that give 4 TB/s in all."""
+    tier = offloading(glm.replace(tp=8), km.load_tier("scale-up"), 32).kv_placement.tier
+    assert (tier.capacity, tier.total_bandwidth) == (km.Quantity("6 TB"), km.Quantity("1 TB/s"))
+
+
 def test_a_server_is_not_split_between_two_hosts():
     """A host of eight holds two servers of three GPUs, so two hosts hold four and not five."""
     options = km.plan("llama-3.1-8b", "h100", gpus=16, **LOAD, exclude=["tp", "disaggregated"])
@@ -165,6 +195,12 @@ def test_an_empty_plan_says_what_binds(more, said):
 def test_the_nearest_miss_is_the_fastest_layout():
     fastest = km.estimate(km.Deployment("llama-3.1-70b", "h100", tp=8), **LOAD).tpot
     assert f"{fastest}, with TP8" in km.plan("llama-3.1-70b", "h100", gpus=8, **LOAD, tpot="1 ms").notes[0]
+
+
+def test_the_nearest_miss_in_memory_counts_the_requests_kv():
+    """DCP8 has TP8's weights, and an eighth of 16,384 tokens x 61 layers x 576 values x 2 B."""
+    options = km.plan("deepseek-v3", "h100", gpus=8, input_tokens=16_000, output_tokens=384, exclude="pp, pcp")
+    assert all(words in options.notes[0] for words in ("TP8 x DCP8, the nearest", "needs 137 MiB"))
 
 
 @pytest.mark.parametrize(

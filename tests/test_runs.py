@@ -216,6 +216,12 @@ def test_a_loop_that_was_not_kept_full_is_noted(load):
     assert "2.5 requests were in flight, not 4" in load(SGLANG | {"concurrency": 2.5})[0]["notes"][0]
 
 
+def test_a_requests_first_token_is_not_counted_twice_in_its_latency(load):
+    """Ten requests of two tokens take 40 + 6.5 ms each. In 0.186 s, that is 2.5 at a time."""
+    (run,) = load(VLLM | {"total_output_tokens": 20, "duration": 0.186})
+    assert "2.5 requests were in flight" in run["notes"][0]
+
+
 def test_speculation_and_prefix_hits_are_taken(load, llama):
     drafting = llama.replace(draft_tokens=3)
     results = (

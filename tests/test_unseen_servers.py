@@ -106,6 +106,13 @@ def test_eager_mode_waits_for_the_cpu():
     )
 
 
+def test_eager_mode_launches_layers_with_experts_at_their_own_cost():
+    """Mixtral's 32 layers have a router besides a plain layer's seven matrices."""
+    server = km.Deployment("mixtral-8x7b", "b200", enforce_eager=True)
+    slow_cpu = km.load_calibration().replace(launch_time="2 ms")
+    assert km.estimate(server, **LOAD, calibration=slow_cpu).tpot.m == pytest.approx(32 * 8 / 7 * 0.002, rel=0.01)
+
+
 def test_an_moes_ttft_has_no_cliff():
     server = km.Deployment("deepseek-v3", "h200", tp=8)
     times = km.estimate(server, input_tokens=range(8, 200), output_tokens=1).ttft.m

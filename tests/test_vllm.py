@@ -69,6 +69,29 @@ def test_hisparse_packs_twenty_groups(glm):
     assert (log.blocks, log.request_blocks) == (20 * GIB // 209_920, 1024 + 20 * (64 + 32))
 
 
+@pytest.mark.parametrize(("batch", "window_blocks"), [(2091, 101), (2092, 102)])
+def test_a_window_reserves_one_token_less_than_its_size(batch, window_blocks):
+    """`SlidingWindowManager.max_admission_blocks`: cdiv(window - 1 + in flight, block) + 1.
+
+    PP2 has three batches in flight, and 127 + 3 x 2,091 tokens are just 100 blocks. Full attention takes 128.
+    """
+    d = km.Deployment("gpt-oss-20b", "h100", pp=2)
+    log = km.vllm_startup(d, max_model_len=8192, max_num_batched_tokens=batch, version="0.35")
+    assert (log.block_tokens, log.request_blocks) == (64, 128 + window_blocks)
+
+
+@pytest.mark.parametrize(("drafts", "window_blocks"), [(0, 3), (3, 4)])
+def test_a_decoding_requests_window_has_room_for_its_drafts(drafts, window_blocks):
+    """By the same rule, with 1 + drafts tokens in flight.
+
+    3 GiB is 2,048 blocks of 12 layers x 64 tokens x 2 KiB. Full attention takes 16 of them, and the window of the one
+    request that prefills takes 17.
+    """
+    d = km.Deployment("gpt-oss-20b", "h100", draft_tokens=drafts, kv_cache_memory="3 GiB")
+    held = km.capacity(d, context=1024, engine="vllm 0.35").max_concurrency
+    assert held == 1 + (2048 - (16 + 17)) // (16 + window_blocks)
+
+
 def test_one_block_is_held_back(llama):
     log = km.vllm_startup(llama.replace(kv_cache_memory="1 GiB"), max_model_len=8192)
     assert (log.fits, log.longest_request) == (False, 8192 - 64)
