@@ -114,11 +114,12 @@ def test_a_pair_is_held_to_what_its_decode_side_can_take_in():
     """A prompt's KV is 1 GiB, so one decode GPU takes in one a second, however many send."""
     gpu = km.load_hardware("h100").replace(gpus_per_node=1, network_bandwidth="1 GiB/s")
     load = {"input_tokens": 8192, "output_tokens": 64}
-    options = km.plan("llama-3.1-8b", gpu, gpus=3, **load, exclude="tp, pp, aggregated")
-    option = next(option for option in options if (option.prefill.gpus, option.decode.gpus) == (2, 1))
-    served = km.estimate(option.servers, **load, concurrency=option.concurrency)
-    assert option.throughput.magnitude == pytest.approx(served.throughput.magnitude)
-    assert option.throughput.magnitude < 64
+    options = km.plan("llama-3.1-8b", gpu, gpus=5, **load, exclude="tp, pp, aggregated")
+    assert options
+    for option in options:
+        served = km.estimate(option.servers, **load, concurrency=option.concurrency)
+        assert option.throughput.magnitude == pytest.approx(served.throughput.magnitude)
+        assert option.throughput.magnitude < 64 * option.decode.gpus
 
 
 def test_servers_share_a_pooled_tiers_size_and_bandwidth(glm):
