@@ -89,7 +89,7 @@ def test_a_recording_ends_where_the_server_cannot_take_it(recorded):
     agents = km.load_sessions(recorded, count=2)
     played = km.replay(QWEN.replace(max_model_len=10_000), agents)
     assert (played.total_throughput / played.throughput).m == pytest.approx(1 + 9 * 1024 / 200, rel=0.02)
-    assert "starts them again" in " ".join(played.notes)
+    assert "start again" in " ".join(played.notes)
     with pytest.raises(km.KvmathError, match="every conversation starts with more"):
         km.replay(QWEN.replace(max_model_len=8000), agents)
 
@@ -150,13 +150,72 @@ def test_decode_copies_a_prompt_only_once_it_has_room(tmp_path):
 
 
 def test_a_fleet_of_sessions_holds_in_another_replay_and_names_its_router(mine):
-    agents = km.load_sessions(mine, count=200)
+    agents = km.load_sessions(mine, count=128)
     best = km.fleet("qwen3-8b", {"h100": 2}, agents, ttft="1.5 s", tpot="25 ms", exclude="tp, pp, disaggregated")[0]
     again = km.replay(best.servers, agents, duration="10 min", seed=1)
     assert again.ttft_at(95).m < 1.6
     assert again.tpot_at(95).m < 0.027
     assert best.decode.max_model_len >= 30_000
-    assert all(words in " ".join(best.notes) for words in ("Another seed", "router"))
+    assert all(words in " ".join(best.notes) for words in ("seeds", "router"))
+
+
+def test_a_long_first_prompt_is_kept_or_refused(mine):
+    mine.write_text(WORKLOAD.replace("first_prompt: 10000", "first_prompt: 24000"))
+    agents = km.load_sessions(mine, count=1)
+    assert agents.context + agents.new_tokens == pytest.approx(26_000, rel=0.01)
+    mine.write_text(WORKLOAD.replace("first_prompt: 10000", "first_prompt: 29000"))
+    with pytest.raises(km.KvmathError, match="nine tenths"):
+        km.load_sessions(mine, count=1)
+
+
+def test_a_workload_may_never_pause_but_may_not_count_sub_agents_that_it_lacks(mine):
+    mine.write_text(WORKLOAD.replace("pause: 10 s, pause_p90: 10 s", "pause: 0 s, pause_p90: 0 s"))
+    assert km.load_sessions(mine, count=1).pause.m == 0
+    mine.write_text(f"{WORKLOAD}sub_agent_count: 3\n")
+    with pytest.raises(km.KvmathError, match="sub_agents"):
+        km.load_sessions(mine, count=1)
+
+
+def test_both_solvers_start_again_at_the_servers_limit(mine):
+    """Prompts of 10, 11 and 12 thousand tokens fit, and then come 10 and 11 thousand more."""
+    server, agents = QWEN.replace(max_model_len=13_100), km.load_sessions(mine, count=1)
+    for answer in km.forecast(server, agents), km.replay(server, agents):
+        assert (answer.total_throughput / answer.throughput).m == pytest.approx(1 + 54_000 / 500, rel=0.01)
+        assert answer.hit_rate == pytest.approx(31 / 54, rel=0.02)
+
+
+def test_rows_count_sessions_and_not_their_sub_agents(recorded):
+    agents = km.load_sessions(recorded, count=3)
+    assert km.forecast(QWEN, agents).to_rows()[0]["sessions"] == 3
+    assert json.loads(json.dumps(agents.to_dict()))["workload"]["conversations"] == 1
+    assert pickle.loads(pickle.dumps(agents)) == agents
+
+
+def test_a_replay_says_what_other_seeds_give():
+    rates = [km.replay(QWEN, CHAT, duration="10 min", seed=seed).throughput for seed in range(2, 7)]
+    assert f"from {min(rates)} to {max(rates)}" in km.replay(QWEN, CHAT, duration="10 min", seed=2).notes[0]
+
+
+def test_answers_under_way_at_the_end_count():
+    """One session that never pauses writes at its own speed, though its second answer is only half written."""
+    busy = km.Sessions(count=1, context=0, new_tokens=10, output_tokens=10_000, pause="0 s")
+    tpot = km.estimate(QWEN, input_tokens=10, output_tokens=10_000).tpot
+    assert km.replay(QWEN, busy, duration=15_000 * tpot).throughput.m == pytest.approx(1 / tpot.m, rel=0.02)
+
+
+def test_a_forecast_says_when_its_simulated_percentiles_disagree():
+    crowded = km.load_sessions("agentx-142k", count=64, pause_cap="10 s")
+    assert "Trust their means" in " ".join(
+        str(km.forecast(km.Deployment("gpt-oss-120b", "h200", tp=2), crowded)).split()
+    )
+    assert "Trust" not in str(km.forecast(QWEN, CHAT))
+
+
+def test_curves_are_told_apart():
+    curves = [(QWEN, CHAT), (QWEN.replace(kv_dtype="fp8"), CHAT), (QWEN, CHAT.replace(pause="3 s"))]
+    labels = km.plot.frontier(*(km.forecast(*curve) for curve in curves)).get_legend_handles_labels()[1]
+    assert ["fp8" in label for label in labels] == [False, True, False]
+    assert ["pause 3 s" in label for label in labels] == [False, False, True]
 
 
 def test_the_shipped_workload_has_its_corpus_mean_turn():

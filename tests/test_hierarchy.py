@@ -239,3 +239,9 @@ def test_earlier_layers_hide_the_fetch_of_table_rows(llama, layer):
     assert step.ops["lookup_fetch"].floor.magnitude == pytest.approx(fetch)
     assert step.floor.magnitude == pytest.approx(plain + max(0, fetch - plain * layer / 32))
     assert any("Engram-27B does, with lookup_rows 32, lookup_dim 80." in note for note in step.notes)
+
+
+def test_a_length_past_the_models_limit_is_noted():
+    llama = km.Deployment("llama-3.1-8b", "h100")
+    answers = km.restore(llama, "host-pcie5", tokens="200K"), km.kv_transfer(llama, llama, tokens="200K")
+    assert all("131,072" in answer.notes[0] for answer in answers)

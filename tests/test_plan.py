@@ -85,6 +85,7 @@ def test_a_plan_stays_within_the_engines_pool():
         ("llama-4-scout", {"tpot": "100 ms", "ttft": "300 ms"}, range(4, 10)),
         ("llama-3.1-8b", {"tpot": "10 ms"}, range(1, 13)),
         ("qwen3-32b", {}, range(60, 66)),
+        ("llama-3.1-70b", {"tpot": "30 ms"}, range(14, 18)),
     ],
 )
 def test_more_gpus_never_give_a_worse_first_option(model, limits, budgets):

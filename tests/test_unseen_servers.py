@@ -70,6 +70,22 @@ def test_a_short_benchmark_has_more_of_its_wait_before_the_first_token():
         km.estimate(LLAMA, **load, requests=[64, 31])
 
 
+@pytest.mark.parametrize("paired", [False, True])
+def test_a_short_benchmark_waits_less_for_a_slot_but_serves_no_more(paired):
+    """Of eight waves of eight, the mean one waits for three and a half."""
+    server = LLAMA.replace(max_num_seqs=8)
+    servers = km.Disaggregated(LLAMA, server) if paired else server
+    usual, short = (km.estimate(servers, **LOAD, concurrency=64, requests=n) for n in (None, 64))
+    assert short.throughput.m == pytest.approx(usual.throughput.m)
+    assert short.ttft_loaded.m == pytest.approx(3.5 * 8 * 200 / short.throughput.m, rel=0.2)
+
+
+@pytest.mark.parametrize("times", [{"tpot": "15 ms"}, {"tpot": "15 ms", "ttft": "5 s"}])
+def test_a_pairs_run_is_reproduced(times):
+    run = {"deployment": km.Disaggregated(LLAMA, LLAMA), "input_tokens": 2000, "output_tokens": 200, "concurrency": 64}
+    assert km.estimate(**run, calibration=km.calibrate([run | times])).tpot.m == pytest.approx(0.015, rel=0.02)
+
+
 def test_a_short_benchmark_anchors_as_a_long_one_would(tmp_path):
     load = {"input_tokens": 8000, "output_tokens": 200, "concurrency": 32}
     short = km.estimate(LLAMA, **load, requests=32).tpot.to("ms").m

@@ -28,9 +28,10 @@ def read_numeral(text: str, *, whole_suffixes: tuple[str, ...] = ()) -> Numeral:
     >>> read_numeral("3,35 TB/s")
     Numeral(value=Fraction(67, 20), last_place=Fraction(1, 100), suffix='TB/s')
     """
-    spaced = "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in text[: _LONGEST_TEXT + 1])
-    found = _NUMERAL.fullmatch(spaced.strip()) if len(text) <= _LONGEST_TEXT else None
-    if not found:
+    if len(text) > _LONGEST_TEXT:
+        raise KvmathError(f"{shown(text)} is beyond the limit of {_LONGEST_TEXT} characters for a number")
+    spaced = "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in text)
+    if not (found := _NUMERAL.fullmatch(spaced.strip())):
         raise KvmathError(f"{shown(text)} is not a number such as 3.35, 4096 or 1e12")
     sign, digits, exponent, suffix = found.groups()
     if abs(int(exponent or 0)) > _LARGEST_EXPONENT:

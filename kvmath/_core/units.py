@@ -308,6 +308,7 @@ def read_measure(text: str) -> tuple[Numeral, tuple[str, ...]]:
         raise KvmathError(
             f"{shown(text)} has a prefix and no unit; write '{number} {prefix}b/s' for a network's bits, "
             f"'{number} {prefix}B/s' for bytes a second, or '{number} {prefix}B' for a size"
+            + (f"; a time is '{number} ms' or '{number} min'" if numeral.suffix == "m" else "")
         )
     return numeral, read_unit(numeral.suffix)
 

@@ -14,6 +14,7 @@ from .._core.arguments import naming, real, single, whole
 from .._core.dimensions import Count
 from .._core.errors import KvmathError, shown, suggestion
 from .._core.progress import progress
+from .._core.search import last_within
 from .._core.terms import plain
 from .._core.unit_names import readable
 from .._core.units import Quantity, measured
@@ -21,8 +22,9 @@ from ..engines import Engine, engine_of
 from ..formulas.batch import Batch
 from ..formulas.step import Forward, prefill_pass
 from ..serving.caveats import checked_acceptance, features
+from ..serving.disaggregated import PairTiming
 from ..serving.estimate import Loop, closed_loop, first_wave_of
-from ..serving.server import Server, Workload, views_of
+from ..serving.server import Server, Workload, servers_of, views_of
 from ..specs.calibration import Calibration, Constants, load_calibration
 from ..specs.loading import Source
 from ..specs.spec import plain_fields
@@ -48,6 +50,7 @@ class _Run(NamedTuple):
     prefill: View | None  # where it is separate
     load: Workload
     concurrency: int  # of a disaggregated run, the requests that were decoding
+    clients: int
     first_wave: Count
     times: dict[str, float]  # those that are fitted, by their names in an `Estimate`
     weight: float
@@ -81,6 +84,8 @@ def calibrate(
     anchor = few and not np.any(too_fast | (before["tpot"] > _IMPLAUSIBLE))
     constants = data.fit(plain_fields(prior), anchor=anchor, trust=_ANCHOR_TRUST / len(runs) if anchor else 1)
     ratios = data.ratios(plain_fields(prior) | constants)
+    if anchor and any(run.prefill for run in runs):
+        constants, ratios = _with_pairs_reproduced(runs, data, prior, constants)
 
     counts = {
         "runs gave only a TTFT that is mostly waiting, and were not used.": len(given) - len(runs),
@@ -105,6 +110,26 @@ def calibrate(
             {*prior.covers, *_covered(runs, np.where(np.isnan(ratios["tpot"]), ratios["ttft"], ratios["tpot"]))}
         ),
     )
+
+
+def _with_pairs_reproduced(
+    runs: list[_Run], data: Measurements, prior: Calibration, constants: dict[str, float]
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """The fit takes a pair's decode batch as given, where `estimate` finds it. So rescale until that agrees too."""
+
+    def ratios_at(scale: float) -> dict[str, Any]:
+        scaled = constants | {"step_scale": scale}
+        ratios, c = data.ratios(plain_fields(prior) | scaled), Constants.of(with_constants(prior, scaled))
+        for place, run in enumerate(runs):
+            if run.prefill:
+                pair = servers_of(run.engine, run.prefill, run.view, c, run.load.longest)
+                timing = PairTiming(*pair, run.load, run.clients, run.first_wave)
+                ratios["tpot"][place] = run.times["tpot"] / plain(timing.tpot)
+        return ratios
+
+    least = 500  # thousandths
+    scale = last_within(lambda n: np.nanmean(np.log(ratios_at(n / 1000)["tpot"])) > 0, least, 100 * least) / 1000
+    return constants | {"step_scale": scale}, ratios_at(scale)
 
 
 def with_constants(prior: Calibration, constants: dict[str, float]) -> Calibration:
@@ -174,7 +199,7 @@ def _checked_run(record: object) -> _Run:
         checked_acceptance(record.get("acceptance_length"), view.draft_tokens),
     )
     requests = None if record.get("requests") is None else whole("requests", record["requests"])
-    first_wave = first_wave_of(concurrency, requests)
+    clients, first_wave = concurrency, first_wave_of(concurrency, requests)
     if prefill:
         waiting = times.pop("ttft", 0)
         concurrency = math.ceil(concurrency / (1 + waiting / (output * times["tpot"]))) if times else concurrency
@@ -182,7 +207,9 @@ def _checked_run(record: object) -> _Run:
         times["ttft_loaded"] = times.pop("ttft")
     weight = real("weight", record.get("weight", 1), most=1e6)
     notes = [notes] if isinstance(notes, str) else [*map(str, notes)]
-    return _Run(view, prefill, load, concurrency, first_wave, times, weight, notes, engine_of(record.get("engine")))
+    return _Run(
+        view, prefill, load, concurrency, clients, first_wave, times, weight, notes, engine_of(record.get("engine"))
+    )
 
 
 def _loop(run: _Run, prior: Calibration) -> tuple[Loop, float, float]:

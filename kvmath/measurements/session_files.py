@@ -25,4 +25,4 @@ def load_sessions(source: Agents | Source, *, count: int | str, pause_cap: Measu
     ):
         return load_trace(source).sessions(count=count, max_pause=pause_cap)
     spec = load(Agents, "workload", source)
-    return sessions_of(spec if pause_cap is None else spec.replace(pause_cap=pause_cap), count)
+    return sessions_of(spec if pause_cap is None else spec.replace(pause_cap=pause_cap), count, spec.handling)

@@ -18,6 +18,7 @@ from .._core.terms import plain
 from .._core.units import Quantity
 from ..formulas.cost import price_of, rated_power
 from ..serving import histogram
+from ..serving.agents import kept_within
 from ..serving.caveats import assumed_acceptance_note
 from ..serving.forecast import Forecast
 from ..serving.question import Load, checked_percentile, load_text, long_request, request_lengths
@@ -142,11 +143,13 @@ def fleet(
     >>> fleet("llama-3.1-8b", {"h100": 2.5, "b200": 5}, load, ttft="500 ms", tpot="20 ms")[0].cost_per_hour
     2.5
     """
-    longest, percentile = long_request(request_lengths(traffic)), checked_percentile(percentile)
-    model, (load, rate) = load_model(model), _means(traffic)
+    model, percentile = load_model(model), checked_percentile(percentile)
     if isinstance(traffic, Sessions) and traffic.workload:  # its contexts grow as far as they are let
         limit = model.max_context if max_model_len is None else whole("max_model_len", max_model_len)
-        longest = max(longest, min(traffic.workload.max_context, limit or LONGEST))
+        longest = min(traffic.workload.max_context, limit or LONGEST)
+        load, rate = _means(kept_within(traffic, longest))
+    else:
+        longest, (load, rate) = long_request(request_lengths(traffic)), _means(traffic)
     dtypes = {"weight_dtype": weight_dtype, "kv_dtype": kv_dtype, "draft_tokens": draft_tokens}
     limits = {"gpus": gpus, "ttft": ttft, "tpot": tpot, "exclude": exclude}
     given = {"acceptance_length": acceptance_length, "tier": tier, "calibration": calibration, "engine": engine}

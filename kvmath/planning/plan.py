@@ -165,8 +165,10 @@ def _ranked(candidates: list[Candidate], search: Search) -> list[Choice]:
     first = smaller = choices[0]
     near = [choice for choice in choices if with_another_client(choice) > LEAST_CREDIT * first.throughput]
     rivals = list({candidate: None for choice in near for candidate, _ in choice.sides})
+    gpus = search.gpus
     for _ in range(_SMALLER_PLANS):
-        fewer = choices_of(rivals, search._replace(gpus=smaller.gpus - 1))
+        gpus = min(gpus - 1, smaller.gpus)
+        fewer = choices_of(rivals, search._replace(gpus=gpus))
         if not any(with_another_client(choice) > first.throughput for choice in fewer):
             break
         smaller = fewer[0]

@@ -40,11 +40,12 @@ _WIDTHS = (8, 16, 32, 64)  # of one server; each is tried only if the last leave
 _TRIED, _PLAYED = 5, 3  # the most aggregated layouts of a width that are sized by formula, and of all, by simulator
 _IDLE = 0.03  # a utilization below which more servers would not shorten a latency
 _TURNS, _TURNS_EACH = 10_000, 8  # that a replay of sessions needs: in all, and of each session
+_SESSIONS, _SEEDS = 256, 8  # fewer sessions are played with more seeds, up to so many
 _KEPT = 0.9  # of the requests that a pool holds, the share that it must keep under a longer max_model_len
 
 
 class Sized(NamedTuple):
-    """Some servers under the load. `latencies` has its percentiles: the forecast's, or a replay's."""
+    """Some servers under the load. `latencies` has its percentiles: the forecast's, or the worst replay's."""
 
     sides: tuple[Side, ...]
     servers: Servers
@@ -208,18 +209,29 @@ class Sizer:
         if sized.forecast.status == "overloaded" if isinstance(self.load, Trace) else not self._by_formula(sized):
             return False
         if sized.latencies is sized.forecast:
-            self.tried[sized.sides] = sized = sized._replace(latencies=self._played(sized))
-        limits = (sized.latencies.ttft_at, self.search.ttft), (sized.latencies.tpot_at, self.search.tpot)
-        return all(getattr(at(self.percentile), "magnitude", 0) <= limit for at, limit in limits if limit < math.inf)
+            for played in self._played(sized):
+                if sized.latencies is sized.forecast or self._over_limits(played) > self._over_limits(sized.latencies):
+                    self.tried[sized.sides] = sized = sized._replace(latencies=played)
+                if self._over_limits(played) > 1:
+                    break
+        return self._over_limits(sized.latencies) <= 1
 
-    def _played(self, sized: Sized) -> Latencies:
-        """Sessions play for an hour at the most, unless their pauses are so long that each needs more."""
+    def _over_limits(self, served: Latencies) -> float:
+        """The larger of its percentiles, each as a share of its limit."""
+        limits = (served.ttft_at, self.search.ttft), (served.tpot_at, self.search.tpot)
+        shares = (getattr(at(self.percentile), "magnitude", 0) / limit for at, limit in limits if limit < math.inf)
+        return max(shares, default=0)
+
+    def _played(self, sized: Sized) -> Iterator[Latencies]:
+        """Sessions play for an hour at most, unless each needs longer. Few sessions differ much from seed to seed."""
         load, options = self.load, self._options_for(sized.sides)
-        if isinstance(load, Sessions) and load.count <= MOST_SESSIONS:
-            turns, rate = max(_TURNS, _TURNS_EACH * load.count), call_of(sized.forecast).result.rate
-            hour = max(3600, _TURNS_EACH * load.count / rate)
-            return replay(sized.servers, load, duration=measured(min(turns / rate, hour), "s"), **options)
-        return replay(sized.servers, load, **options) if isinstance(load, Trace) else sized.forecast
+        if isinstance(load, Trace):
+            yield replay(sized.servers, load, **options)
+        elif isinstance(load, Sessions) and load.count <= MOST_SESSIONS:
+            least, rate = _TURNS_EACH * load.count, call_of(sized.forecast).result.rate
+            seconds = max(min(_TURNS / rate, 3600), least / rate)
+            for seed in range(min(math.ceil(_SESSIONS / load.count), _SEEDS)):
+                yield replay(sized.servers, load, duration=measured(seconds, "s"), seed=seed, **options)
 
 
 def _settings(candidates: tuple[Candidate, ...]) -> list[dict[str, Any]]:

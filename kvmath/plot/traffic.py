@@ -33,6 +33,26 @@ def _loads(forecasts: Sequence[Forecast], *, closed: bool) -> list[Any]:
     return loads
 
 
+def _names(forecasts: Sequence[Forecast]) -> list[str]:
+    """With whatever else tells them apart: a dtype, a setting, or the load."""
+    questions = [call_of(served).specs["question"] for served in forecasts]
+    loads = [
+        load_text(question.load, swept="sessions" if isinstance(question.load, Sessions) else "rate")
+        for question in questions
+    ]
+    names = [
+        _name(served) + ("" if load == loads[0] else f"; {load}") for served, load in zip(forecasts, loads, strict=True)
+    ]
+    if len(set(names)) == len(names):
+        return names
+    settings = [question.cluster.decode.view.columns() for question in questions]
+    differing = [key for key in settings[0] if len({str(own.get(key)) for own in settings}) > 1]
+    return [
+        ", ".join([name, *(f"{key} {own.get(key)}" for key in differing)])
+        for name, own in zip(names, settings, strict=True)
+    ]
+
+
 def _name(served: Forecast) -> str:
     servers, cluster, *_ = call_of(served).specs["question"]
     if not (tier := cluster.tier):
@@ -49,7 +69,7 @@ def latency(*forecasts: Forecast, percentile: float = 95, ax: Axes | None = None
     loads = _loads(forecasts, closed=False)
     title = f"Latency against a steady rate with no bursts, estimated\n{load_text(loads[0], swept='rate')}"
     ax, points = axes(ax, title, "rate (requests a second)", f"p{percentile:g} latency (ms)", log=True), []
-    for served, load, colour in zip(forecasts, loads, cycle(COLOURS)):
+    for served, load, name, colour in zip(forecasts, loads, _names(forecasts), cycle(COLOURS)):
         if isinstance(load, Trace):
             load = load.traffic().replace(prefix_hit=served.hit_rate)
         highest = _under(served, load).max_rate
@@ -57,7 +77,7 @@ def latency(*forecasts: Forecast, percentile: float = 95, ax: Axes | None = None
         rates, knee = _SHARES * highest.magnitude, MARGINAL * highest.magnitude
         *ttfts, at_knee = (1e3 * point.ttft_at(percentile).magnitude for point in curve)
         *tpots, _ = (1e3 * point.tpot_at(percentile).magnitude for point in curve)
-        ax.plot(rates, ttfts, c=colour, label=text(f"TTFT: {_name(served)}"))
+        ax.plot(rates, ttfts, c=colour, label=text(f"TTFT: {name}"))
         if tpots[0]:
             ax.plot(rates, tpots, "--", c=colour, label="TPOT")
         ax.axvspan(knee, highest.magnitude, color=colour, alpha=0.1, lw=0)
@@ -82,10 +102,10 @@ def sessions(*forecasts: Forecast, ax: Axes | None = None) -> Axes:
     # As many as would fill the servers if none waited, and some more.
     full = max(max(load.count, load.count / served.utilization) for served, load in zip(forecasts, loads, strict=True))
     counts = np.unique(np.geomspace(1, min(2 * full, 10**9), 60).round()).astype(int).tolist()
-    for served, load, colour in zip(forecasts, loads, cycle(COLOURS)):
+    for served, load, name, colour in zip(forecasts, loads, _names(forecasts), cycle(COLOURS)):
         curve: list[Any] = [_under(served, load.replace(count=count)) for count in counts]
         speeds = [point.user_speed.magnitude for point in curve]
-        ax.plot(counts, speeds, c=colour, label=text(_name(served)))
+        ax.plot(counts, speeds, c=colour, label=text(name))
         ax.scatter([load.count], [call_of(served).result.user_speed], 30, colour, zorder=3)
         colder = [getattr(call_of(point).result.thrashing, "user_speed", np.nan) for point in curve]
         if np.isfinite(colder).any():
@@ -108,12 +128,12 @@ def frontier(*forecasts: Forecast, ax: Axes | None = None) -> Axes:
     title = f"Throughput against speed, estimated\n{load_text(loads[0], swept='sessions')}"
     speed, work = "a user's output over the whole latency (token/s)", "prompts and output (token/s a GPU)"
     ax, points = axes(ax, title, speed, work, log=True), []
-    for served, load, colour in zip(forecasts, loads, cycle(COLOURS)):
+    for served, load, name, colour in zip(forecasts, loads, _names(forecasts), cycle(COLOURS)):
         counts = np.unique(np.geomspace(1, 2 * load.count / min(served.utilization, 1), 40).round()).astype(int)
         curve = [_under(served, load.replace(count=count)) for count in counts.tolist()]
         gpus = call_of(served).specs["question"].servers.gpus
         speeds, totals = np.array([(p.user_speed.magnitude, p.total_throughput.magnitude / gpus) for p in curve]).T
-        ax.plot(speeds, totals, ".-", c=colour, label=text(_name(served)))
+        ax.plot(speeds, totals, ".-", c=colour, label=text(name))
         peak = int(totals.argmax())
         ax.scatter([speeds[peak]], [totals[peak]], 30, colour, marker="D", zorder=3)
         points.append((speeds[peak], totals[peak], f"{counts[peak]:,} sessions: {curve[peak].limit}", colour))

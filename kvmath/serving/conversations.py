@@ -43,10 +43,10 @@ def _alike(load: Sessions, longest: int, random: np.random.Generator) -> Convers
 def _conversations(load: Sessions, longest: int, random: np.random.Generator) -> Iterator[Conversation]:
     """Without end. Recorded ones come round in a new order each time."""
     if isinstance(load.workload, Recording):
-        talks = load.workload.within(longest)
+        talks = load.workload.conversations
         return (talks[n] for _ in itertools.count() for n in random.permutation(len(talks)))
     if load.workload:
-        return (conversation(load.workload, longest, random) for _ in itertools.count())
+        return (conversation(load.workload, random) for _ in itertools.count())
     return (_alike(load, longest, random) for _ in itertools.count())
 
 
@@ -64,7 +64,6 @@ class _Player:
         self._source, self._endless, self._router = _conversations(sessions, longest, random), not workload, router
         grain = workload.block_tokens if isinstance(workload, Recording) else math.inf
         self.simulation = Simulation(cluster, cluster.tables(lengths_of(sessions)), grain)
-        self.senders: dict[int, int] = {}  # the session of each request
         self._now = 0.0
         self._priced: deque[tuple[Conversation, int]] = deque()  # each with the number of its first request
         self._price([under_way(next(self._source), random) for _ in range(sessions.count)])
@@ -110,10 +109,7 @@ class _Player:
             request = agent.first + turn
             key = key if tokens else request  # what it had cached is of no more use
             segments: Segments = [((agent.key, n), size) for n, size in recorded[turn]] if recorded else [(key, tokens)]
-            rank, self.senders[request] = (
-                simulation.route(self._router, agent.session, request, segments),
-                agent.session,
-            )
+            rank = simulation.route(self._router, agent.session, request, segments)
             if agent.warm and tokens and not turn:
                 ends = itertools.accumulate(size for _, size in segments)
                 known = [segment for segment, end in zip(segments, ends, strict=True) if end <= tokens]
@@ -140,25 +136,14 @@ class _Player:
             self._resume(joined(agent), self._now)
 
 
-class PlayedSessions(Played):
-    """`scatter` is the standard error of the throughput as a share of it, from how the sessions differ."""
-
-    scatter: float | None = None
-
-
 def play_sessions(
     cluster: Cluster, sessions: Sessions, longest: int, window: tuple[float, float], router: str, seed: int
-) -> PlayedSessions:
+) -> Played:
     """Sessions start with their contexts cached. The requests that end within the `window` are measured."""
-    player, (start, end) = _Player(cluster, sessions, longest, router, seed), window
+    simulation, (start, end) = _Player(cluster, sessions, longest, router, seed).simulation, window
     for part in progress(range(1, 101), "Replaying"):
-        player.simulation.run_until(end * part / 100)
-    answered = np.flatnonzero(np.array(player.simulation.last_tokens) >= start)
+        simulation.run_until(end * part / 100)
+    answered = np.flatnonzero(np.array(simulation.last_tokens) >= start)
     if not answered.size:
         raise KvmathError("duration: no request is answered in so short a time")
-    played = PlayedSessions(player.simulation, answered, window)
-    if sessions.count > 1:
-        senders = [player.senders[request] for request in answered.tolist()]
-        each = np.bincount(senders, player.simulation.outputs[answered], sessions.count)
-        played.scatter = float(each.std(ddof=1) / each.mean() / math.sqrt(sessions.count))
-    return played
+    return Played(simulation, answered, window)

@@ -12,7 +12,7 @@ from .._core.dimensions import TOKEN, Count, PerSecond, Seconds
 from .._core.terms import ceil_div, formula, if_at_most, maximum, minimum, named, plain, smallest_of, solved, word_where
 from ..formulas.collectives import transfer_link
 from ..specs.calibration import Constants
-from .server import USUAL_FIRST_WAVE, Server, Workload, interference
+from .server import USUAL_FIRST_WAVE, Server, Workload, after_burst, interference
 
 
 @formula
@@ -91,11 +91,13 @@ class PairTiming:
         )
         self.step = decode.step(decode.decoding(load.mean_context, batch))
         pair = pair._replace(step=self.step)
-        rate = pair.rate(concurrency)  # where decode cannot hold every request, it may be what binds
-        rate = named("served_rate", "1/s", if_at_most(concurrency, most, rate, minimum(rate, pair.decode_rate(most))))
+        with_room = pair.rate(concurrency)  # where decode cannot hold every request, it may be what binds
+        rate = if_at_most(concurrency, most, with_room, minimum(with_room, pair.decode_rate(most)))
+        rate = named("served_rate", "1/s", rate)
         self.tpot, self.running = pair.tpot, minimum(ceil_div(rate, pair.decode_rate(1)), batch)
-        waited = named("waited", "s", if_at_most(concurrency, 1, 0, maximum(concurrency / rate - pair.unqueued, 0)))
-        self.ttft_loaded = named("ttft_loaded", "s", pair.ttft_alone + waited)
+        waited = if_at_most(concurrency, 1, 0, maximum(concurrency / with_room - pair.unqueued, 0))
+        backlog = named("backlog", "s", (concurrency / rate - concurrency / with_room) * after_burst(first_wave))
+        self.ttft_loaded = named("ttft_loaded", "s", pair.ttft_alone + named("waited", "s", waited) + backlog)
         self.ttft_with_room = self.ttft_loaded
         self.ttft_in_a_burst = maximum(pair.ttft_alone + (concurrency - 1) / 2 / pair.capacity, self.ttft_loaded)
         self.throughput = named("throughput", "token/s", rate * load.output_tokens)

@@ -143,12 +143,15 @@ class Timing(FirstToken):
             "in_slot", "s", output * per_token + slowed(per_server * per_prompt, loop.stalls, c.pipeline_stall)
         )
         backlog = if_at_most(concurrency, loop.running, 0, concurrency / loop.running * in_slot - later * self.tpot)
-        backlog = backlog * after_burst(loop.first_wave)
+        backlog = named("backlog", "s", backlog)
         alone = self.ttft + loop.load.prefix_tokenising(c)
         self.ttft_with_room = alone + queueing + scheduling
-        self.ttft_loaded = named("ttft_loaded", "s", maximum(self.ttft_with_room, named("backlog", "s", backlog)))
+        self.ttft_loaded = named(
+            "ttft_loaded", "s", maximum(self.ttft_with_room, backlog * after_burst(loop.first_wave))
+        )
         self.ttft_in_a_burst = maximum(alone + prefills / 2, self.ttft_loaded)  # if every client sends at once
-        latency = self.ttft_loaded + later * self.tpot
+        # A short benchmark waits less only because its queue empties at the end, so it serves no more.
+        latency = maximum(self.ttft_with_room, backlog) + later * self.tpot
         self.throughput = named("throughput", "token/s", concurrency * loop.load.output_tokens / latency)
 
 
@@ -170,7 +173,7 @@ class _Served:
     concurrency: Count
     prefix_hit: Count
     acceptance_length: Count
-    requests: Count | None = None
+    requests_sent: Count | None = None
 
     def __post_init__(self) -> None:
         load = Workload(self.input_tokens, self.output_tokens, self.prefix_hit, self.acceptance_length)
@@ -178,7 +181,7 @@ class _Served:
             self.engine, self.prefill, self.view, self.calibration, load.longest
         )
         view, c, self.load = decode.view, self.calibration, load
-        first_wave = first_wave_of(self.concurrency, self.requests)
+        first_wave = first_wave_of(self.concurrency, self.requests_sent)
         self.timing = timing = (
             Timing(closed_loop(decode, load, self.concurrency, first_wave), c)
             if prefill is decode
@@ -326,7 +329,7 @@ def estimate(
         "concurrency": counts("concurrency", concurrency),
         "prefix_hit": real("prefix_hit", prefix_hit),
         "acceptance_length": checked_acceptance(acceptance_length, view.draft_tokens),
-        **({} if requests is None else {"requests": counts("requests", requests)}),
+        **({} if requests is None else {"requests_sent": counts("requests", requests)}),
     }
     specs = {
         "view": view,

@@ -28,6 +28,7 @@ from .trace import Trace
 from .workloads import Sessions
 
 _PLAYED, _MOST_PLAYED = 5_000, 100_000  # requests behind a percentile
+_DISAGREE = 1.5  # times
 
 
 class Forecast(Latencies):
@@ -72,7 +73,14 @@ class Forecast(Latencies):
         ends = zip(("fast", "slow"), self.ends, strict=True)
         rows = [(name, end.status, end.max_rate, end.ttft, end.tpot) for name, end in ends]
         header = ["end of the range", "status", "max_rate", "ttft", "tpot"]
-        return [*tables, last._replace(notes=()), Table("", rows, header, last.notes)]
+        return [*tables, last._replace(notes=()), Table("", rows, header, [*self._disagreement(), *last.notes])]
+
+    def _disagreement(self) -> Iterator[str]:
+        played, result = self._played.get(False), self._call.result
+        means = [(getattr(played, name), getattr(result, name)) for name in ("ttft", "tpot")] if played else []
+        if any(max(pair) > _DISAGREE * min(pair) for pair in means):
+            ttft, tpot = (readable(simulated, "s") for simulated, _ in means)
+            yield f"The percentiles are simulated. Trust their means, {ttft} and {tpot}, over the formulas'."
 
     def _at(self, name: str, percentile: float) -> Quantity | None:
         load = self._question.load
@@ -134,7 +142,7 @@ def _session_notes(outcome: Turns) -> Iterator[str]:
         restored = f", and its part of the tier {int(loop.all_hold):,}, which serves {in_tier:.0%} of turns"
         yield f"A rank's GPUs cache {int(loop.gpus_hold):,} of these contexts{restored if in_tier > 0.01 else ''}."
     if on_gpus + in_tier < 0.99 or outcome.status == "marginal":
-        yield "Real contexts vary, so this is optimistic near the cliff and pessimistic past it; check with replay."
+        yield "Real contexts vary, so this is optimistic near the cliff, and rough past it; check with replay."
     if loop.count > MOST_SESSIONS:
         yield f"There are no percentiles for more than {MOST_SESSIONS:,} sessions, which would take too long to play."
     yield "Assumed: every turn has the mean context, pauses have a long tail, and sessions are spread evenly."
@@ -183,8 +191,7 @@ def forecast(
 def forecast_of(question: Question) -> Forecast:
     load, specs = question.load, dict[str, Any](question=question)
     if isinstance(load, Sessions):
-        streams = load.count if load.in_parallel == 1 else load.count * load.in_parallel
-        return Forecast(Call(_closed_loop, specs, {"sessions": streams}))
+        return Forecast(Call(_closed_loop, specs, {"sessions": load.count}))
     requests, held = lengths_of(load).cut_to(question.longest), None
     if isinstance(load, Trace):
         each, held = with_trace_hits(question.cluster, load, requests)
@@ -202,4 +209,5 @@ def _open_loop(
 
 def _closed_loop(*, question: Question, sessions: Count) -> Service:
     assert isinstance(question.load, Sessions)
-    return SessionLoop(question.cluster, question.load).solve(sessions)
+    streams = sessions if question.load.in_parallel == 1 else sessions * question.load.in_parallel
+    return SessionLoop(question.cluster, question.load).solve(streams)

@@ -27,6 +27,11 @@ def _throughput(rate: PerSecond, output_tokens: Tokens) -> TokensPerSecond:
 
 
 @formula
+def _total_throughput(rate: PerSecond, input_tokens: Tokens, output_tokens: Tokens) -> TokensPerSecond:
+    return rate * (input_tokens + output_tokens)
+
+
+@formula
 def _busy_share(rate: PerSecond, occupied: Seconds, channels: Count) -> Count:
     return rate * occupied / channels
 
@@ -88,7 +93,7 @@ class Service:
         self.output_tokens = histogram.mean(requests.outputs)
         self.rate = rate if plain(self.utilization) <= 1 else self.max_rate
         self.throughput = _throughput(self.rate, self.output_tokens)
-        self.total_throughput = _throughput(self.rate, self.output_tokens + float(requests.prompts @ weights))
+        self.total_throughput = _total_throughput(self.rate, float(requests.prompts @ weights), self.output_tokens)
         self.queues: dict[str, Queue] = {}
         if met is None:
             return

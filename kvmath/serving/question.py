@@ -24,6 +24,7 @@ from ..specs.loading import Source, load_tier
 from ..specs.spec import assumptions
 from ..specs.tier import Tier
 from . import histogram
+from .agents import kept_within
 from .caveats import assumed_acceptance_note, checked_acceptance, doubt, server_notes
 from .cluster import Cluster
 from .playback import lengths_of
@@ -66,7 +67,7 @@ def question_of(
     lengths = request_lengths(load)
     usual, longest = long_request(lengths), int(np.ceil(lengths[0].max()))
     workload = load.workload if isinstance(load, Sessions) else None
-    longest = max(longest, workload.max_context) if workload else longest
+    longest = workload.max_context if workload else longest
     limit = min(view.args.max_model_len or longest, view.model.max_context or longest)
     prefill, decode = servers_of(chosen, sender, view, c, min(longest if workload else usual, limit))
     if workload and not (prefill.fits and decode.fits):  # no setting holds its longest context, so serve the usual one
@@ -83,14 +84,16 @@ def question_of(
             continue
         if not (longest := _longest_taken(startup, longest)):
             raise KvmathError(f"{name} has no room for a request; `kvmath fit` says what would")
-        percent = 100 * float(lengths[1] @ (lengths[0] > longest))
         cause = "the model's limit" if longest == view.model.max_context else f"the most that {name} takes"
+        if workload and isinstance(load, Sessions):
+            load = kept_within(load, longest)
+            notes = [f"The workload's contexts would pass {longest:,} tokens, {cause}, so they start again there."]
+            continue
+        percent = 100 * float(lengths[1] @ (lengths[0] > longest))
         problem = f"{plain_digits(percent, 2)}% of requests are longer than {longest:,} tokens, {cause}"
         if percent > _MOST_TOO_LONG:
             raise KvmathError(problem)
         notes = [f"{problem}. A server would refuse them or stop them there; here they are cut short."]
-        if workload:
-            notes = [f"The workload's contexts pass {longest:,} tokens, {cause}. A replay starts them again there."]
     if view.draft_tokens and acceptance_length is None:
         notes.append(assumed_acceptance_note(acceptance))
     handling = float(load.handling.magnitude) if isinstance(load, Sessions) else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -59,22 +59,25 @@ class Conversation(NamedTuple):
         return self.part(0, int(np.argmax(np.append(lengths > longest, True))))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, repr=False)
 class Recording:
     """The workload of a trace's sessions."""
 
     name: str
-    conversations: list[Conversation]
+    conversations: list[Conversation] = field(compare=False)
     max_context: int
     block_tokens: int
     notes: tuple[str, ...] = ()
 
-    def within(self, longest: int) -> list[Conversation]:
+    def within(self, longest: int) -> Recording:
         """Each ends where a request would be longer than this."""
         talks = [cut for talk in self.conversations if (cut := talk.within(longest)).requests]
         if not talks:
-            raise KvmathError(f"{self.name}: every conversation starts with more than the {longest:,} tokens that fit")
-        return talks
+            raise KvmathError(f"{self.name}: every conversation starts with more")
+        return replace(self, conversations=talks, max_context=longest)
+
+    def to_dict(self) -> dict[str, str | int]:
+        return {"recording": self.name, "conversations": len(self.conversations), "max_context": self.max_context}
 
     def __repr__(self) -> str:
         return f"<{len(self.conversations):,} conversations of {self.name}>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from .._core.calls import Call
 from .._core.derivation import Derivation, Detail, derive
 from .._core.errors import KvmathError, shown, suggestion
 from .._core.records import Field, Measured, call_of
+from .._core.unit_names import readable
 from .._core.units import Quantity, measured
 from ..specs.calibration import Calibration
 from ..specs.loading import Source
@@ -58,8 +60,9 @@ class Replay(Latencies):
                 yield "The queues may not have settled; play more requests, or try another seed."
             if load.arrivals == "bursty":
                 yield "This draws Poisson arrivals, with none of the trace's bursts; replay the trace itself."
-        if isinstance(load, Sessions) and played.scatter:
-            yield f"Another seed would change the throughput by about {played.scatter:.1%}, by how the sessions differ."
+        if isinstance(load, Sessions):
+            least, *_, most = (readable(rate, "token/s") for rate in sorted(played.throughputs))
+            yield f"With {len(played.throughputs)} seeds, the throughput is from {least} to {most}."
         yield from super()._notes()
 
 
@@ -123,9 +126,25 @@ def _of_sessions(question: Question, load: Sessions, duration: Measure | None, r
     seconds = single("duration", "1 h" if duration is None else duration, "s")
     if (turns := seconds * call_of(forecast_of(question)).result.rate) > _MOST_REQUESTS:
         raise KvmathError(f"duration: that is about {turns:,.0f} turns, and a replay plays at most {_MOST_REQUESTS:,}")
-    return Replay(Call(_conversed, {"question": question, "router": router}, {"duration": seconds, "seed": seed}))
+    return Replay(Call(_Conversed, {"question": question, "router": router}, {"duration": seconds, "seed": seed}))
 
 
-def _conversed(*, question: Question, router: str, duration: float, seed: int) -> Played:
-    assert isinstance(question.load, Sessions)
-    return play_sessions(question.cluster, question.load, question.longest, (0, duration), router, seed)
+class _Conversed:
+    """The statistics of sessions, and on demand the throughputs of some other seeds."""
+
+    def __init__(self, *, question: Question, router: str, duration: float, seed: int) -> None:
+        assert isinstance(question.load, Sessions)
+        self._play = partial(play_sessions, question.cluster, question.load, question.longest, (0, duration), router)
+        self._seed, self._played = seed, self._play(seed)
+        vars(self).update(vars(self._played))
+
+    @cached_property
+    def throughputs(self) -> list[float]:
+        others = range(self._seed + 1, self._seed + (5 if self._played.requests < _USUAL_REQUESTS else 2))
+        found = [self._played.throughput]
+        for seed in others:
+            try:
+                found.append(self._play(seed).throughput)
+            except KvmathError:  # nothing was answered
+                found.append(0)
+        return found

@@ -214,3 +214,9 @@ class Played:
             start, end = arrivals[0], last.max()
         self.throughput, self.running = float(outputs.sum() / (end - start)), float(decoding.sum() / (end - start))
         self.total_throughput = float((prompts + outputs).sum() / (end - start))
+        if window and not start and self.tpot:  # the longest answers are the likeliest to be under way at the end
+            under_way = np.isfinite(first) & np.isnan(last)
+            written = np.minimum((end - first[under_way]) / self.tpot, simulation.outputs[under_way]).sum()
+            self.throughput += float(written / end)
+            self.total_throughput += float((simulation.prompts[under_way].sum() + written) / end)
+            self.running += float((end - first[under_way]).sum() / end)

@@ -14,6 +14,7 @@ from .._core.errors import KvmathError
 from .._core.tables import Table, Tabular
 from .._core.units import measured
 from . import lru
+from .agents import sessions_of
 from .recording import AgentTurns, Conversation, Reals, Recording
 from .workloads import HANDLING, Sessions, Traffic
 
@@ -61,21 +62,12 @@ class Trace(Tabular):
         if self._blocks is None or self._callers is None or np.isnan(self._callers[0]).all():
             raise KvmathError(f"{self.name}: does not record sessions, with their prefixes and pauses")
         longest = np.inf if max_pause is None else single("max_pause", max_pause, "s", zero=True)
-        context, pauses = reused(self).mean(), np.minimum(self._callers[0], longest)
-        pauses = np.nan_to_num(pauses, nan=np.nanmean(pauses))
-        conversations = self._conversations(pauses)
-        return Sessions(
-            count=count,
-            context=round(context),
-            new_tokens=max(1, round(self.input_tokens.mean() - context)),
-            output_tokens=round(self.output_tokens.mean()),
-            pause=measured(round(float(pauses.mean()), 3), "s"),
-            in_parallel=round(len(self) / sum(talk.in_series for talk in conversations), 2),
-            handling=HANDLING,
-            workload=Recording(
-                self.name, conversations, int((self.input_tokens + self.output_tokens).max()), self._blocks.size
-            ),
+        pauses = np.minimum(self._callers[0], longest)
+        conversations = self._conversations(np.nan_to_num(pauses, nan=np.nanmean(pauses)))
+        recording = Recording(
+            self.name, conversations, int((self.input_tokens + self.output_tokens).max()), self._blocks.size
         )
+        return sessions_of(recording, count, HANDLING)
 
     def _conversations(self, pauses: Reals) -> list[Conversation]:
         """A sub-agent starts after the last turn that its main agent had sent."""

@@ -17,7 +17,7 @@ from .recording import Recording
 LONGEST = 2**30  # tokens
 MOST_SUB_AGENTS = 200  # of one conversation; a larger draw is cut
 # What it takes to send, parse and template each token of an agent's prompt. `benchmarks/agents.py` fits it to AgentX.
-HANDLING = "5 us"
+HANDLING = "4.3 us"
 NINETIETH = 1.2815515655446004  # standard deviations above the mean of a normal distribution
 _PER = re.compile(r"(?:(?:requests?|reqs?|1)? *(?:/|per ) *|[rq]p)(s|sec|second|m|min|minute|h|hr|hour|day)", re.I)
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
@@ -135,8 +135,8 @@ class Agent(Spec):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if not 0 < self.pause.magnitude <= self.pause_p90.magnitude:
-            raise FieldError(["pause"], f"must be above zero and at most pause_p90, not {self.pause}")
+        if self.pause > self.pause_p90 or (self.pause_p90.magnitude and not self.pause.magnitude):
+            raise FieldError(["pause"], f"must be at most pause_p90, and zero only if that is, not {self.pause}")
         return self
 
 
@@ -163,6 +163,21 @@ class Agents(Documented):
     if TYPE_CHECKING:  # figures are given as text or quantities
 
         def __init__(self, /, **fields: Any) -> None: ...
+
+    @property
+    def longest_first_prompt(self) -> int:
+        """A longer draw is cut, to leave room for an answer and some turns."""
+        return min(self.max_context * 9 // 10, self.max_context - 2)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name, agent in ("main", self.main), ("sub_agents", self.sub_agents):
+            first = agent.first_prompt if agent else 1
+            if (first.median if isinstance(first, Lognormal) else np.median(first)) > self.longest_first_prompt:
+                raise FieldError([name, "first_prompt"], "must mostly be within nine tenths of max_context")
+        if not self.sub_agents and (self.with_sub_agents, self.sub_agent_count, self.at_once) != (1, 1, 1):
+            raise FieldError(["sub_agents"], "is required with with_sub_agents, sub_agent_count or at_once")
+        return self
 
 
 class Sessions(Spec):

@@ -43,7 +43,7 @@ from ..attention import Reading, reading, summed
 from ..batch import Batch
 from ..kv_cache import NO_BYTES, Sizes, layer_caches, sizes
 from ..memory import if_known
-from ..records import DeploymentRecord, pim_notes
+from ..records import DeploymentRecord, beyond_limit, pim_notes
 from ..roofline import Work, transfer_floor
 from ..step import decode_pass
 from .placement import Hbm, placement_of
@@ -269,7 +269,8 @@ class PimAttention(DeploymentRecord):
         return f"Decode attention of {label(self._view.deployment)}: {inputs_text(self._call.numbers)}"
 
     def _notes(self) -> Iterator[str]:
-        return placement_of(self._view).notes()
+        yield from beyond_limit(self._view.model, self._call.numbers["context"])
+        yield from placement_of(self._view).notes()
 
 
 def pim_attention(deployment: Deployment, *, context: Counts, batch: Counts = 1) -> PimAttention:

@@ -21,7 +21,7 @@ from ...specs.view import View, view_of
 from ..batch import NO_TOKENS
 from ..collectives import transfer_link
 from ..kv_cache import shard, sizes, unsharded_caches
-from ..records import DeploymentRecord, Op
+from ..records import DeploymentRecord, Op, beyond_limit
 from ..roofline import Transfer, tier_bandwidth, transfer_floor
 from ..step import prefill_pass
 from .lookups import RATES, streamed
@@ -86,6 +86,7 @@ class Restore(DeploymentRecord):
 
     def _notes(self) -> Iterator[str]:
         gpu, tier = self._view.gpu.spec, self._call.specs["tier"].spec
+        yield from beyond_limit(self._view.model, self._call.numbers["tokens"])
         if tier.level == "G2" and gpu.host_bandwidth is not None and tier.bandwidth_per_gpu > gpu.host_bandwidth:
             yield f"The tier is taken at its own rate, though the host link of {gpu.name} is {gpu.host_bandwidth}."
         yield from assumptions(tier, "capacity", "capacity_per_host", *RATES)
@@ -143,7 +144,7 @@ def kv_transfer(
     if np.any(plain(sent) > 1.01 * taken_in):
         notes.append("Fewer GPUs send than receive, so at the same rate the senders take longer than this.")
     title = f"KV transfer from {layout_text(source)} to {layout_text(target)}, for each receiving GPU"
-    return Op(call, title, notes)
+    return Op(call, title, [*beyond_limit(receiver.model, numbers["tokens"]), *notes])
 
 
 def _passed(*, sender: View, view: View, tokens: Tokens) -> Transfer:
