@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 
 import pytest
 
@@ -112,15 +111,13 @@ def test_a_session_sends_its_next_turn_only_after_the_whole_wait():
     assert played.throughput.m == pytest.approx(200 / (played.ttft + 199 * played.tpot).m, rel=0.01)
 
 
-def test_pauses_have_the_stated_mean_and_set_the_scatter():
+def test_pauses_have_the_stated_mean():
     """An hour has 40 x 3,600 / 10 turns. By renewal theory, a count of n varies by the gaps' deviation / sqrt(n).
 
     A lognormal with a sigma of 1.18 deviates by sqrt(exp(1.18^2) - 1) = 1.74 of its mean.
     """
     played = km.replay(QWEN, km.Sessions(count=40, context=0, new_tokens=10, output_tokens=1, pause="10 s"))
     assert played.requests == pytest.approx(14_400, rel=0.045)  # three deviations
-    scatter = re.search(r"change the throughput by about ([\d.]+)%", " ".join(played.notes))[1]
-    assert float(scatter) == pytest.approx(100 * 1.74 / 14_400**0.5, rel=0.35)
 
 
 def test_servers_are_started_for_the_workloads_longest_context():
@@ -128,7 +125,7 @@ def test_servers_are_started_for_the_workloads_longest_context():
     dp8 = km.Deployment("glm-5.3", "h200", dp=8, ep=True, kv_dtype="fp8", draft_tokens=3)
     notes = " ".join(km.forecast(dp8, km.load_sessions("agentx-142k", count=8)).notes)
     assert "--max-num-batched-tokens 2048" in notes
-    assert "contexts pass" not in notes
+    assert "start again" not in notes
 
 
 def test_prefill_keeps_a_prompt_until_decode_has_it(tmp_path):

@@ -121,6 +121,7 @@ def test_a_pair_is_held_to_what_its_decode_side_can_take_in():
         served = km.estimate(option.servers, **load, concurrency=option.concurrency)
         assert option.throughput.magnitude == pytest.approx(served.throughput.magnitude)
         assert option.throughput.magnitude < 64 * option.decode.gpus
+        assert option.prefill.gpus == option.decode.gpus  # each end of the link has one adapter
 
 
 def test_servers_share_a_pooled_tiers_size_and_bandwidth(glm):

@@ -123,6 +123,7 @@ class _Pairs:
         shares = np.linspace(0, 1, _SPLITS if search.ttft < np.inf else 1)[:, None]
         decoders = fewest + np.round(shares * np.maximum(most - fewest, 0))
         prefillers = most_servers(self.gpus - decoders * d.size, p.size, self.node)
+        prefillers = np.minimum(prefillers, np.ceil(decoders * d.intake / p.rate))  # more could not pass their KV on
         capacity = np.minimum(prefillers * p.rate, decoders * d.intake)
         stable = (rate <= _BUSIEST * capacity) & (decoders <= most_servers(self.gpus, d.size, self.node))
         step = self._steps[np.searchsorted(self._shares, 2 * self.j + np.minimum(rate / decoders / d.rate, 1))]
