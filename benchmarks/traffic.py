@@ -111,7 +111,7 @@ def replays():
         for servers, load, options in cases:
             for share in shares:
                 load = load.replace(rate=share * km.forecast(servers, load, **options).max_rate)
-                played = latencies(km.replay(servers, load, requests=30_000, **options))
+                played = latencies(km.replay(servers, load, requests=30_000, router="round-robin", **options))
                 for name, value in latencies(km.forecast(servers, load, **options)).items():
                     ratios[f"utilization {band}, {name}"].append(value / played[name])
     report(ratios)

@@ -239,6 +239,16 @@ def test_only_a_router_that_follows_prefixes_keeps_them(router):
     assert (played.hit_rate > 0.8) == (router in ("sticky", "prefix-aware"))
 
 
+def test_a_rate_goes_by_load_unless_a_router_is_named():
+    """Answers differ a hundredfold in length, so taking turns leaves some ranks full while others are idle."""
+    ranks = QWEN.replace(dp=4, max_num_seqs=2)
+    load = km.Traffic(rate="1.5 /s", input_tokens=100, output_tokens=[10] * 3 + [1000])
+    usual, by_load, in_turn = (
+        km.replay(ranks, load, requests=2000, router=r).ttft for r in (None, "least-loaded", "round-robin")
+    )
+    assert usual == by_load < in_turn / 2
+
+
 def test_short_answers_are_the_slow_tail():
     varied = CHAT.replace(output_tokens=km.Lognormal(median=200, p90=1500))
     for answer in km.forecast(QWEN, varied), km.replay(QWEN, varied):

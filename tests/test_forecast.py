@@ -126,7 +126,8 @@ CASES = {
 def test_the_formulas_agree_with_a_replay(case):
     servers, load, options = CASES[case]
     load = loaded(servers, 0.6, load, **options)
-    formulas, events = km.forecast(servers, load, **options), km.replay(servers, load, requests=5000, **options)
+    formulas = km.forecast(servers, load, **options)
+    events = km.replay(servers, load, requests=5000, router="round-robin", **options)
     for name in "tpot", "throughput", "user_speed":
         assert getattr(formulas, name).magnitude == pytest.approx(getattr(events, name).magnitude, rel=0.08), name
     assert formulas.running == pytest.approx(events.running, rel=0.1)
@@ -340,7 +341,7 @@ def test_results_go_into_rows_and_pickles():
     ("call", "message"),
     [
         (lambda: km.forecast(LLAMA, "5 /s"), "needs Traffic"),
-        (lambda: km.replay(LLAMA, traffic(), router="sticky"), "are for Sessions"),
+        (lambda: km.replay(LLAMA, traffic(), duration="1 h"), "is for Sessions"),
         (lambda: km.forecast(km.Deployment("llama-3.1-70b", "h100"), traffic()), "no room"),
         (lambda: km.forecast(LLAMA, traffic(1, "200K")), "100% of requests .* the model's limit"),
         (lambda: km.replay(LLAMA.replace(kv_cache_memory="1 GiB"), traffic()), "longer than 8,1.. tokens"),

@@ -40,7 +40,7 @@ def forecast(
     play: Annotated[bool, Option("--replay", help="Play the requests through a scheduler: for bursts.")] = False,
     requests: Annotated[_Text, Option(help="How many to replay.")] = None,
     duration: Annotated[_Text, Option(help="Of a replay of sessions. Default: 1h.")] = None,
-    router: Annotated[_Text, Option(help="For them: sticky, prefix-aware, least-loaded or round-robin.")] = None,
+    router: Annotated[_Text, Option(help="Of a replay: sticky, prefix-aware, least-loaded or round-robin.")] = None,
     seed: Annotated[int | None, Option(help="Of a replay's draws.")] = None,
     plot: flags.PlotFile = None,
     *,

@@ -15,13 +15,13 @@ from .agents import conversation, under_way
 from .cluster import Cluster
 from .histogram import drawn
 from .playback import PAUSE_SIGMA, lengths_of
+from .played import Played
 from .prefix_cache import Segments
 from .recording import AgentTurns, Conversation, Recording
-from .simulator import Played, Simulation
+from .simulator import Simulation
 from .step_table import Requests
 from .workloads import Sessions
 
-ROUTERS = ("sticky", "prefix-aware", "least-loaded", "round-robin")
 MOST_SESSIONS = 20_000
 _PRICED = 2000  # requests at a time
 _ALIKE = 8  # turns that are drawn at a time for a session whose turns are all alike

@@ -20,9 +20,9 @@ from ..specs.tier import Tier
 from .conversations import MOST_SESSIONS, play_sessions
 from .open_loop import FULLEST, Costs, HighestRates, Service, open_loop
 from .playback import lengths_of, play_trace, play_traffic, with_trace_hits
+from .played import Played
 from .question import Latencies, Load, Question, Servers, calibrations_at_ends, question_of, unit_of, with_calibration
 from .sessions import SessionLoop, Turns
-from .simulator import Played
 from .step_table import Requests
 from .trace import Trace
 from .workloads import Sessions
@@ -101,9 +101,9 @@ class Forecast(Latencies):
         count = min(max(least, round(20 * (self.running or 0))), _MOST_PLAYED)
         if isinstance(load, Trace) and load._block_tokens:
             gaps = np.random.default_rng(0).exponential(1 / rate, min(len(load), 4 * count))
-            return play_trace(cluster, load, longest, np.cumsum(gaps))
+            return play_trace(cluster, load, longest, np.cumsum(gaps), "sticky")
         steady = load.traffic() if isinstance(load, Trace) else load
-        return play_traffic(cluster, steady.replace(rate=measured(rate, "1/s")), longest, count, seed=0)
+        return play_traffic(cluster, steady.replace(rate=measured(rate, "1/s")), longest, count, "round-robin", seed=0)
 
     def _sections(self, traced: Service) -> Iterator[tuple[str, Term]]:
         for name, state in traced.highest.states.items():

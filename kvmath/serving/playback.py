@@ -9,8 +9,9 @@ from .._core.progress import progress
 from . import histogram
 from .cluster import Cluster
 from .histogram import Array
+from .played import Played
 from .prefix_cache import Segments
-from .simulator import Played, Simulation
+from .simulator import Simulation
 from .step_table import Requests
 from .trace import Trace
 from .workloads import Sessions, Traffic
@@ -59,7 +60,7 @@ def with_trace_hits(cluster: Cluster, trace: Trace, each: Requests) -> tuple[Req
     return found, float(np.mean(held[len(held) // 2 :]))
 
 
-def play_traffic(cluster: Cluster, traffic: Traffic, longest: float, count: int, seed: int) -> Played:
+def play_traffic(cluster: Cluster, traffic: Traffic, longest: float, count: int, router: str, seed: int) -> Played:
     """Arrivals and lengths each have their own stream, so that a longer replay starts with the same requests."""
     for_gaps, for_inputs, for_outputs = np.random.default_rng(seed).spawn(3)
     gaps = np.ones(count) if traffic.arrivals == "even" else for_gaps.exponential(1, count)
@@ -72,22 +73,25 @@ def play_traffic(cluster: Cluster, traffic: Traffic, longest: float, count: int,
     warm_up = each.outputs[: count // 10]
     warm_up[:] = np.maximum(warm_up * for_outputs.uniform(0.5, 1.5, len(warm_up)), 1).round()
     arrivals = (np.cumsum(gaps) - gaps[0]) / traffic.rate.magnitude
-    return Played(_open_loop(cluster, arrivals, each), slice(count // 10, count - count // 20))
+    return Played(_open_loop(cluster, arrivals, each, router), slice(count // 10, count - count // 20))
 
 
-def play_trace(cluster: Cluster, trace: Trace, longest: float, arrivals: Array) -> Played:
+def play_trace(cluster: Cluster, trace: Trace, longest: float, arrivals: Array, router: str) -> Played:
     """As many of its requests as there are `arrivals`."""
     count = len(arrivals)
     each = Requests(np.full(count, 1 / count), *(column[:count] for column in lengths_of(trace).cut_to(longest)[1:]))
-    return Played(_open_loop(cluster, arrivals, each, trace if trace._block_tokens else None), slice(None))
+    return Played(_open_loop(cluster, arrivals, each, router, trace if trace._block_tokens else None), slice(None))
 
 
-def _open_loop(cluster: Cluster, arrivals: Array, each: Requests, prefixes: Trace | None = None) -> Simulation:
+def _open_loop(
+    cluster: Cluster, arrivals: Array, each: Requests, router: str, prefixes: Trace | None = None
+) -> Simulation:
     simulation = Simulation(cluster, cluster.tables(each.grouped()), prefixes._block_tokens if prefixes else None)
     simulation.add(each)
     for first in progress(range(0, len(arrivals), _BATCH), "Replaying"):
         for request, time in enumerate(arrivals[first : first + _BATCH].tolist(), first):
             simulation.run_until(time)
-            simulation.send(request, prefixes._segments(request) if prefixes else None, None, time)
+            segments = prefixes._segments(request) if prefixes else None
+            simulation.send(request, segments, simulation.route(router, None, request, segments), time)
     simulation.run_until(math.inf)
     return simulation

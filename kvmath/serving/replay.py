@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,12 +16,13 @@ from .._core.units import Quantity, measured
 from ..specs.calibration import Calibration
 from ..specs.loading import Source
 from ..specs.tier import Tier
-from .conversations import MOST_SESSIONS, ROUTERS, play_sessions
+from .conversations import MOST_SESSIONS, play_sessions
 from .forecast import forecast_of
 from .open_loop import MARGINAL
 from .playback import play_trace, play_traffic
+from .played import Played
 from .question import Latencies, Load, Question, Servers, question_of, unit_of
-from .simulator import Played
+from .simulator import ROUTERS
 from .trace import Trace
 from .workloads import Sessions, Traffic
 
@@ -33,7 +33,11 @@ _USUAL_REQUESTS, _FOR_EACH_RANK, _MOST_BY_DEFAULT = 10_000, 2_000, 200_000
 class Replay(Latencies):
     """Estimates from requests played through a model of the scheduler. `ttft` and `tpot` are means over requests."""
 
-    __slots__ = ()
+    __slots__ = ("_throughputs",)
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._throughputs: list[float] = []
 
     requests = Field[int]("played", kind=int)
     running = Field[float]("requests decoding at once, on average", kind=float)
@@ -51,6 +55,21 @@ class Replay(Latencies):
     def _at(self, name: str, percentile: float) -> Quantity:
         return measured(float(np.percentile(getattr(self._call.result, f"{name}s"), percentile)), unit_of(name))
 
+    def _with_other_seeds(self) -> list[float]:
+        """Its throughput and theirs, in order. A long replay varies little, so it gets only one more."""
+        call = self._call
+        if not self._throughputs:
+            found = [call.result.throughput]
+            for later in range(1, 5 if self.requests < _USUAL_REQUESTS else 2):
+                try:
+                    found.append(
+                        _conversed(**call.specs, **call.numbers | {"seed": call.numbers["seed"] + later}).throughput
+                    )
+                except KvmathError:  # nothing was answered
+                    found.append(0)
+            self._throughputs = sorted(found)
+        return self._throughputs
+
     def _notes(self) -> Iterator[str]:
         load, played = self._question.load, self._call.result
         if isinstance(load, Traffic):
@@ -61,8 +80,8 @@ class Replay(Latencies):
             if load.arrivals == "bursty":
                 yield "This draws Poisson arrivals, with none of the trace's bursts; replay the trace itself."
         if isinstance(load, Sessions):
-            least, *_, most = (readable(rate, "token/s") for rate in sorted(played.throughputs))
-            yield f"With {len(played.throughputs)} seeds, the throughput is from {least} to {most}."
+            least, *_, most = (readable(rate, "token/s") for rate in self._with_other_seeds())
+            yield f"With {len(self._throughputs)} seeds, the throughput is from {least} to {most}."
         yield from super()._notes()
 
 
@@ -86,8 +105,10 @@ def replay(
     `requests` is how many to play: by default a whole trace, or 10,000 draws (2,000 for each DP rank, if that is more).
     Of draws, the first tenth and the last twentieth only fill and drain the servers, and are not measured.
 
-    Sessions are played for a `duration`, an hour by default. Their `router` picks a DP rank: `sticky` (the default),
-    `prefix-aware`, `least-loaded` or `round-robin`.
+    Sessions are played for a `duration`, an hour by default.
+
+    The `router` picks a DP rank: `sticky`, `prefix-aware`, `least-loaded` or `round-robin`. The default is `sticky`
+    where prompts have prefixes, and otherwise `least-loaded`, as in vLLM's own DP.
 
     >>> from kvmath import Deployment, Traffic
     >>> load = Traffic(rate="5 /s", input_tokens=2000, output_tokens=200)
@@ -97,54 +118,39 @@ def replay(
     """
     limits = {"max_num_seqs": max_num_seqs, "max_num_batched_tokens": max_num_batched_tokens}
     question = question_of(servers, traffic, tier, engine, acceptance_length, calibration, **limits)
+    if router is not None and router not in ROUTERS:
+        raise KvmathError(f"router: {shown(router)} is not known; {suggestion(router, ROUTERS)}")
+    specs, seed = {"question": question, "router": router or "sticky"}, whole("seed", seed, least=0)
     if isinstance(traffic, Sessions):
         if requests is not None:
             raise KvmathError("requests: sessions are played for a duration")
-        return _of_sessions(question, traffic, duration, router or "sticky", whole("seed", seed, least=0))
-    if duration is not None or router is not None:
-        raise KvmathError("duration and router are for Sessions; give other loads a number of requests")
+        whole("count", traffic.count, most=MOST_SESSIONS)
+        return Replay(Call(_conversed, specs, {"duration": _seconds(question, duration), "seed": seed}))
+    if duration is not None:
+        raise KvmathError("duration is for Sessions; give other loads a number of requests")
     ranks = question.cluster.decode.view.dp
     usual, most = min(max(_USUAL_REQUESTS, _FOR_EACH_RANK * ranks), _MOST_BY_DEFAULT), _MOST_REQUESTS
     if isinstance(traffic, Trace):
         usual, most = len(traffic), min(len(traffic), most)
     count = whole("requests", usual if requests is None else requests, most=most)
-    return Replay(Call(_played, {"question": question}, {"requests": count, "seed": whole("seed", seed, least=0)}))
+    return Replay(Call(_played, specs, {"requests": count, "seed": seed}))
 
 
-def _played(*, question: Question, requests: int, seed: int) -> Played:
-    _, cluster, load, longest, _ = question
-    if isinstance(load, Trace):
-        return play_trace(cluster, load, longest, load.arrivals[:requests])
-    assert isinstance(load, Traffic)
-    return play_traffic(cluster, load, longest, requests, seed)
-
-
-def _of_sessions(question: Question, load: Sessions, duration: Measure | None, router: str, seed: int) -> Replay:
-    if router not in ROUTERS:
-        raise KvmathError(f"router: {shown(router)} is not known; {suggestion(router, ROUTERS)}")
-    whole("count", load.count, most=MOST_SESSIONS)
+def _seconds(question: Question, duration: Measure | None) -> float:
     seconds = single("duration", "1 h" if duration is None else duration, "s")
     if (turns := seconds * call_of(forecast_of(question)).result.rate) > _MOST_REQUESTS:
         raise KvmathError(f"duration: that is about {turns:,.0f} turns, and a replay plays at most {_MOST_REQUESTS:,}")
-    return Replay(Call(_Conversed, {"question": question, "router": router}, {"duration": seconds, "seed": seed}))
+    return seconds
 
 
-class _Conversed:
-    """The statistics of sessions, and on demand the throughputs of some other seeds."""
+def _played(*, question: Question, router: str, requests: int, seed: int) -> Played:
+    _, cluster, load, longest, _ = question
+    if isinstance(load, Trace):
+        return play_trace(cluster, load, longest, load.arrivals[:requests], router)
+    assert isinstance(load, Traffic)
+    return play_traffic(cluster, load, longest, requests, router, seed)
 
-    def __init__(self, *, question: Question, router: str, duration: float, seed: int) -> None:
-        assert isinstance(question.load, Sessions)
-        self._play = partial(play_sessions, question.cluster, question.load, question.longest, (0, duration), router)
-        self._seed, self._played = seed, self._play(seed)
-        vars(self).update(vars(self._played))
 
-    @cached_property
-    def throughputs(self) -> list[float]:
-        others = range(self._seed + 1, self._seed + (5 if self._played.requests < _USUAL_REQUESTS else 2))
-        found = [self._played.throughput]
-        for seed in others:
-            try:
-                found.append(self._play(seed).throughput)
-            except KvmathError:  # nothing was answered
-                found.append(0)
-        return found
+def _conversed(*, question: Question, router: str, duration: float, seed: int) -> Played:
+    assert isinstance(question.load, Sessions)
+    return play_sessions(question.cluster, question.load, question.longest, (0, duration), router, seed)

@@ -5,15 +5,16 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from .cluster import Cluster
-from .histogram import Array
 from .prefix_cache import PrefixCache, Segments
 from .scheduler import Jobs, Rank, Scheduler
 from .step_table import Requests, StepTable
+
+ROUTERS = ("sticky", "prefix-aware", "least-loaded", "round-robin")
+_COMPARED = 16  # ranks, by load; more would choose little better
 
 
 class Simulation:
@@ -82,31 +83,30 @@ class Simulation:
         self,
         request: int,
         segments: Segments | None,
-        rank: Rank | None,
+        rank: Rank,
         now: float,
         on_answer: Callable[[float], None] | None = None,
     ) -> None:
-        """To this rank, or else to the one that the router picks: each in turn, or by its prefix if it has one."""
         self.arrivals[request] = now
         if on_answer:
             self._on_answer[request] = on_answer
         if segments is not None:
             self._segments[request] = segments
-            rank = rank or self._by_prefix(request, segments)
-        self._enqueue(request, rank or next(self._turns), now)
+        self._enqueue(request, rank, now)
 
-    def route(self, router: str, session: int, request: int, segments: Segments) -> Rank:
-        if router == "prefix-aware":
+    def route(self, router: str, session: int | None, request: int, segments: Segments | None) -> Rank:
+        """A request with no session sticks to its prefix, and one with no prefix either goes by load."""
+        if router == "round-robin" or len(self.ranks) == 1:
+            return next(self._turns)
+        if router == "sticky" and session is not None:
+            return self.ranks[session % len(self.ranks)]
+        if router != "least-loaded" and segments is not None:
             return self._by_prefix(request, segments)
-        if router == "least-loaded":  # ties go in turn
-            first = request % len(self.ranks)
-            return min(self.ranks[first:] + self.ranks[:first], key=lambda rank: rank.requests)
-        return self.ranks[session % len(self.ranks)] if router == "sticky" else next(self._turns)
+        in_turn = (self.ranks[(request + n) % len(self.ranks)] for n in range(min(len(self.ranks), _COMPARED)))
+        return min(in_turn, key=lambda rank: rank.requests)
 
     def _by_prefix(self, request: int, segments: Segments) -> Rank:
         """By llm-d's scores: 3 for the share of the prompt cached, 2 for a short queue, and 2 for few requests."""
-        if len(self.ranks) == 1:
-            return self.ranks[0]
         scores = (
             np.array([3 * max(c.find(segments) for c in rank.caches) for rank in self.ranks]) / self.prompts[request]
         )
@@ -181,42 +181,3 @@ class Simulation:
         on_gpus.evict(rank.pool_used)
         for tier in tiers:
             tier.store(segments, others)
-
-
-class Played:
-    """The statistics of the `measured` requests. Rates are taken over the `window`, or between their first tokens."""
-
-    def __init__(self, simulation: Simulation, measured: Any, window: tuple[float, float] | None = None) -> None:
-        arrivals, first, last = (
-            np.array(times) for times in (simulation.arrivals, simulation.first_tokens, simulation.last_tokens)
-        )
-        decoding, outputs, prompts = (
-            (last - first)[measured],
-            simulation.outputs[measured],
-            simulation.prompts[measured],
-        )
-        self.ttfts: Array = (first + simulation.front_ends - arrivals)[measured]
-        self.tpots = decoding[outputs > 1] / (outputs[outputs > 1] - 1) if outputs.max() > 1 else np.zeros(1)
-        self.requests, self.ttft, self.tpot = (
-            int(np.isfinite(last).sum()),
-            float(self.ttfts.mean()),
-            float(self.tpots.mean()),
-        )
-        self.hit_rate = float(simulation.cached[measured].sum() / prompts.sum())
-        self.user_speed = float(outputs.sum() / (self.ttfts + decoding).sum())
-        self.user_speeds = outputs / (self.ttfts + decoding)
-        self.context = float(prompts.mean() + outputs.mean() / 2)
-
-        start, end = window or np.sort(first)[measured][[0, -1]]
-        if not window and (
-            len(outputs) == len(arrivals) or start == end
-        ):  # no other requests fill and drain the servers
-            start, end = arrivals[0], last.max()
-        self.throughput, self.running = float(outputs.sum() / (end - start)), float(decoding.sum() / (end - start))
-        self.total_throughput = float((prompts + outputs).sum() / (end - start))
-        if window and not start and self.tpot:  # the longest answers are the likeliest to be under way at the end
-            under_way = np.isfinite(first) & np.isnan(last)
-            written = np.minimum((end - first[under_way]) / self.tpot, simulation.outputs[under_way]).sum()
-            self.throughput += float(written / end)
-            self.total_throughput += float((simulation.prompts[under_way].sum() + written) / end)
-            self.running += float((end - first[under_way]).sum() / end)
