@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import kvmath as km
+
 ROOT = Path(__file__).resolve().parents[1]
 GIB = 2**30
 MODELS = sorted(path.stem for path in (ROOT / "models").glob("*.yaml"))
@@ -16,6 +18,15 @@ TINY = {
     "vocab_size": 1000,
     "torch_dtype": "bfloat16",
 }
+
+
+def ideal(**changes):
+    """Every op at its floor and nothing else, so that one constant can be looked at alone."""
+    ones = "bandwidth_efficiency compute_efficiency link_efficiency prefill_interference low high ttft_low ttft_high"
+    times = "layer_time collective_latency first_token_time exchange_latency request_time launch_time"
+    fields = dict.fromkeys(ones.split(), 1) | dict.fromkeys(times.split(), "0 s")
+    fields |= dict.fromkeys(("expert_padding", "expert_passes", "overlap", "waiting_steps"), 0)
+    return km.Calibration(**fields | dict.fromkeys(("reuse", "attention_reuse"), "1e30 FLOP/B") | changes)
 
 
 def measurements(gpu):

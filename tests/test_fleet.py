@@ -32,6 +32,13 @@ def test_options_are_priced_and_come_cheapest_first(options):
     assert "No option on t4" in options.notes[0]
 
 
+def test_more_gpus_come_first_if_they_cost_less():
+    """141 GB of weights take one B200 or two H200s."""
+    load = km.Traffic(rate="0.2 /s", input_tokens=1000, output_tokens=20)
+    found = km.fleet("llama-3.1-70b", {"b200": 5, "h200": 2}, load, gpus=2, exclude="pp, disaggregated")
+    assert [(option.gpus, option.cost_per_hour) for option in found] == [(2, 4), (1, 5)]
+
+
 def test_fleets_are_values(options):
     assert len({options, pickle.loads(pickle.dumps(options))}) == 1
     assert options[0] != options[1]

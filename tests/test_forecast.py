@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from matplotlib import pyplot
+from support import ideal
 
 import kvmath as km
 from kvmath.cli.main import main
@@ -156,6 +157,14 @@ def test_a_replay_by_hand():
     assert three.throughput.magnitude == pytest.approx(50 / service, rel=1e-3)
 
 
+def test_each_request_decodes_at_its_own_mean_context():
+    """Each is alone, and half way through its answer has the prompt and 10,000 tokens more."""
+    prompts = np.array([1000, 60_000])
+    load = Trace("made up", np.array([0, 3600.0]), prompts, np.full(2, 20_000))
+    played, steps = km.replay(LLAMA, load, calibration=ideal()), km.decode(LLAMA, context=prompts + 10_000).serial
+    assert [seconds(played.tpot_at(p)) for p in (1, 99)] == pytest.approx(seconds(steps), rel=0.01)
+
+
 def test_a_replay_is_seeded():
     first, again, other = (km.replay(LLAMA, traffic(5), requests=300, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
@@ -185,6 +194,15 @@ def test_bursts_are_named_and_replayed():
 )
 def test_what_binds(limit, servers, load, options):
     assert km.forecast(servers, load, **options).limit == limit
+
+
+@pytest.mark.parametrize("utilization", [0.5, 1.08])
+def test_what_is_served_obeys_littles_law(utilization):
+    """Beyond the highest rate, the rest only queue."""
+    served = km.forecast(LLAMA, loaded(LLAMA, utilization, traffic(1, 900, 100)))
+    rate = min(utilization, 1) * served.max_rate.magnitude
+    assert [served.throughput.magnitude, served.total_throughput.magnitude] == pytest.approx([100 * rate, 1000 * rate])
+    assert served.running == pytest.approx(rate * 99 * seconds(served.tpot))
 
 
 def test_the_status_follows_the_utilization():
@@ -282,6 +300,13 @@ def test_only_what_the_gpus_lack_is_restored(tmp_path):
     tiers = (km.Tier(capacity="1 TB", bandwidth_per_gpu=f"{n} GB/s") for n in (1, 2))
     slow, quick = (km.replay(server, load, tier=tier, calibration=c) for tier in tiers)
     assert 4 * seconds(slow.ttft - quick.ttft) == pytest.approx(4096 * 147_456 * (1 / 1e9 - 1 / 2e9), rel=0.01)
+
+
+def test_a_prompt_is_evicted_from_its_tail(tmp_path):
+    """vLLM frees a request's blocks in reverse. Of 14 blocks, a prompt of 6 leaves the first 8 of the one before."""
+    load = prompts_in_turn(tmp_path, [range(12), range(20, 26), [*range(6), 30]])
+    for run in km.forecast, km.replay:
+        assert run(QWEN.replace(kv_cache_memory="2 GiB"), load).hit_rate == pytest.approx(6 / (12 + 6 + 7), rel=0.01)
 
 
 def test_a_router_follows_a_prefix_that_only_the_tier_has(tmp_path):

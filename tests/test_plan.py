@@ -7,6 +7,7 @@ import shlex
 
 import numpy as np
 import pytest
+from support import ideal
 
 import kvmath as km
 from kvmath.cli.main import main
@@ -124,10 +125,27 @@ def test_a_pair_is_held_to_what_its_decode_side_can_take_in():
         assert option.prefill.gpus == option.decode.gpus  # each end of the link has one adapter
 
 
+def test_each_rank_of_a_prefill_server_sends_over_its_own_link():
+    """A prompt's KV is 8,192 x 48 layers x 2 KiB, so each GPU sends or takes in one a second, and may be 95% busy."""
+    gpu = km.load_hardware("h100").replace(gpus_per_node=2, network_bandwidth="768 MiB/s", memory="48 GiB")
+    model = km.load_model("qwen3-30b-a3b")  # 61 GB, so a server takes both GPUs of a node
+    load = {"input_tokens": 8192, "output_tokens": 64, "calibration": ideal()}
+    (option,) = km.plan(model, gpu, gpus=4, **load, exclude="tp, pp, aggregated")
+    assert option.throughput.magnitude / 64 == pytest.approx(0.95 * 2, rel=0.02)
+
+
 def test_servers_share_a_pooled_tiers_size_and_bandwidth(glm):
     """Four servers of eight GPUs, on 24 TB that give 4 TB/s in all."""
     tier = offloading(glm.replace(tp=8), km.load_tier("scale-up"), 32).kv_placement.tier
     assert (tier.capacity, tier.total_bandwidth) == (km.Quantity("6 TB"), km.Quantity("1 TB/s"))
+
+
+@pytest.mark.parametrize(("gpus", "layout", "lines"), [(8, "DP8", 1), (9, "9 x TP1", 9)])
+def test_copies_that_one_host_holds_start_with_one_line(gpus, layout, lines):
+    (option,) = km.plan("llama-3.1-8b", "h100", gpus=gpus, **LOAD, exclude="tp, pp, disaggregated")
+    assert option.to_rows()[0]["layout"] == layout
+    assert option.servers.replicas == lines
+    assert f"{lines} x  vllm serve" in repr(option)
 
 
 def test_a_server_is_not_split_between_two_hosts():

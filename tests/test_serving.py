@@ -10,22 +10,13 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
-from support import ROOT, TINY, measurements
+from support import ROOT, TINY, ideal, measurements
 
 import kvmath as km
 from kvmath.cli.main import main
 
 LOAD = {"input_tokens": 2048, "output_tokens": 512}
 RUNS = list(csv.DictReader((ROOT / "tests" / "served_runs.csv").read_text().splitlines()))
-
-
-def ideal(**changes):
-    """Every op at its floor and nothing else, so that one constant can be looked at alone."""
-    ones = "bandwidth_efficiency compute_efficiency link_efficiency prefill_interference low high ttft_low ttft_high"
-    times = "layer_time collective_latency first_token_time exchange_latency request_time launch_time"
-    fields = dict.fromkeys(ones.split(), 1) | dict.fromkeys(times.split(), "0 s")
-    fields |= dict.fromkeys(("expert_padding", "expert_passes", "overlap", "waiting_steps"), 0)
-    return km.Calibration(**fields | dict.fromkeys(("reuse", "attention_reuse"), "1e30 FLOP/B") | changes)
 
 
 def errors(group, field, column):
@@ -247,6 +238,15 @@ def test_a_pairs_prefill_queue_is_m_d_1(llama):
     busy = served.throughput.m / 4000 * service
     assert 0.3 < busy < 0.8
     assert (served.ttft_loaded - served.ttft).m == approx(service * busy / (2 * (1 - busy)), rel=0.01)
+
+
+def test_the_ttft_range_reaches_a_burst_in_which_half_of_the_others_come_first(llama):
+    """Nine clients send at once, so on average a prompt is the fifth to be prefilled."""
+    load = {"input_tokens": 8192, "output_tokens": 4000, "concurrency": 9, "calibration": ideal()}
+    prefill = km.prefill(llama, tokens=8192).floor.m
+    for servers in llama, km.Disaggregated(llama, llama):
+        served = km.estimate(servers, **load)
+        assert (served.ttft_high - served.ttft).m == approx(4 * prefill, rel=0.05)
 
 
 def test_a_pair_fits_only_if_both_sides_do():
