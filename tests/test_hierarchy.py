@@ -105,6 +105,19 @@ def offloaded(glm, pool="24 TB", **options):
     return glm.replace(dp=4, kv_cache_memory="60 GiB", kv_placement=placement)
 
 
+@pytest.mark.parametrize("context", ["128K", "1M"])
+def test_the_smallest_pool_is_that_of_the_engines_pages(context):
+    def with_pool(size):
+        tier = km.load_tier("host-pcie5").replace(capacity=size)
+        layout = {"dp": 8, "ep": True, "kv_dtype": "fp8", "kv_cache_memory": "15 GiB"}
+        return km.capacity(km.Deployment("glm-5.3", "h200", **layout, kv_placement=km.HiSparse(tier)), context=context)
+
+    ample = with_pool("24 TB")
+    enough, short = (with_pool(share * ample.smallest_pool) for share in (1, 0.999))
+    assert (enough.max_concurrency, enough.limit) == (ample.max_concurrency, "hbm")
+    assert (short.max_concurrency, short.limit) == (ample.max_concurrency - 8, "tier")
+
+
 def test_the_smallest_pool_is_just_not_the_limit(glm):
     ample = km.capacity(offloaded(glm), context="128K")
     assert ample.per_request.magnitude == 78 * 4096 * 656 + 21 * 132 * 2**17

@@ -48,7 +48,9 @@ class _Capacity:
         self.max_concurrency = _max_concurrency(startup.read(lambda one: one.likely.pool.requests(context)), view.dp)
         self.unpaged = sizes = MemoryBudget(startup.view, self.overhead, context)
         self.weights, self.per_request = sizes.weights, sizes.per_request
-        self.tier_per_request, self.smallest_pool = sizes.tier_per_request, sizes.smallest_pool
+        self.tier_per_request, self.smallest_pool = sizes.tier_per_request, None
+        if sizes.smallest_pool is not None:
+            self.smallest_pool = startup.read(lambda one: one.likely.pool.smallest_tier(context))
 
     @property
     def kv_budget_low(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.dimensions import Bytes, Count, Tokens
-from .._core.terms import floor_div, formula, maximum, plain, smallest_of
+from .._core.terms import floor_div, formula, maximum, named, plain, smallest_of
 from ..formulas.memory import MemoryBudget
 from ..specs.view import View
 
@@ -58,9 +58,15 @@ class Pool:
         return functools.reduce(np.maximum, shares)
 
     def tier_binds(self, length: Tokens) -> Any:
-        return "in_tier" in self._spaces and plain(self._spaces["in_tier"].requests(length)) <= plain(
-            self.requests(length)
-        )
+        return "in_tier" in self._spaces and plain(self.requests(length)) < plain(self._on_gpus(length))
+
+    def smallest_tier(self, length: Tokens) -> Bytes | None:
+        """That holds as many requests as the GPUs do."""
+        tier = self._spaces.get("in_tier")
+        return named("smallest_pool", "B", self._on_gpus(length) * tier.per_request(length)) if tier else None
+
+    def _on_gpus(self, length: Tokens) -> Count:
+        return named("on_gpus", "", self._spaces["in_blocks"].requests(length))
 
     @functools.cached_property
     def token_share(self) -> float:
@@ -91,6 +97,9 @@ class UnpagedPool(Pool):
 
     def tier_binds(self, length: Tokens) -> Any:
         return self._filled(length).tier_binds
+
+    def smallest_tier(self, length: Tokens) -> Bytes | None:
+        return self._filled(length).smallest_pool
 
     @functools.cached_property
     def token_share(self) -> float:

@@ -113,19 +113,23 @@ class PagedStartup(Startup):
         exact = end == "likely" and self.view.kv_cache_memory is not None and self.args.max_model_len is None
         suffices = plain(blocks) >= plain(self.request_blocks) + (not exact)
         if tier:
-            spaces["in_tier"] = Space(1, lambda length: 1 / self._host_limit(length))
+            spaces["in_tier"] = Space(tier.capacity_of(self.view), self._in_tier)
             suffices = suffices & (plain(self._host_limit(self._length)) >= 1)
         hit = int(paging.block_tokens * plain(paging.shards)) if self.prefix_caching else 0
         pool = Pool(spaces, hit, checkpoints=paging.checkpoints and not tier)
         runs = not missing_backend(self.view.untraced(), self.engine.rules)
         return Sizing(available_kv, pool, suffices & runs & (plain(blocks) >= self._blocks_for_states))
 
+    def _in_tier(self, length: Tokens) -> Bytes:
+        """What one more request on every rank takes of the tier."""
+        pools = host_pools(self.view.untraced(), self.engine.rules)
+        return named("in_tier", "B", pools * maximum(history_bytes(self.view, length), Constant(1, "B")))
+
     def _host_limit(self, length: Tokens) -> Count:
         """The requests whose history one of HiSparse's pools holds."""
         tier = placement_of(self.view).tier
         assert tier
-        size = tier.capacity_of(self.view) / host_pools(self.view.untraced(), self.engine.rules)
-        return named("host_limit", "", size / maximum(history_bytes(self.view, length), Constant(1, "B")))
+        return named("host_limit", "", tier.capacity_of(self.view) / self._in_tier(length))
 
     @property
     def _blocks_for_states(self) -> int:
