@@ -175,3 +175,11 @@ def test_bursts_are_told_from_poisson_arrivals(saved, requests):
     gaps = np.random.default_rng(0).exponential(0.5, (10, requests))
     assert {arrivals(sample) for sample in gaps} == {"poisson"}
     assert arrivals(np.where(np.arange(requests) % 25, 0.01, 100 * gaps[0])) == "bursty"
+
+
+@pytest.mark.parametrize("separator", ";\t|")
+def test_a_point_that_may_mark_thousands_is_never_guessed(saved, separator):
+    text = "timestamp_s;input_tokens;output_tokens\n0;2.000;5\n3;900;5\n".replace(";", separator)
+    with pytest.raises(km.KvmathError, match="ambiguous"):
+        km.load_trace(saved(text, "t.csv"))
+    assert km.load_trace(saved(text.replace("2.000", "2.500"), "t.csv")).input_tokens.tolist() == [2500, 900]

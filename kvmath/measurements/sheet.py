@@ -48,7 +48,7 @@ class Sheet(NamedTuple):
         """
         texts = {name: "\n".join(cells) for name, cells in self.columns.items() if name in (*reals, *wholes)}
         marks = {mark for mark, shows in _SHOWS_MARK.items() for t in texts.values() if mark in t and shows.search(t)}
-        european = self.separator == ";"
+        european = self.separator != ","  # or it may be
         if european and any(_WHOLE_WITH_A_POINT.search(texts.get(name, "")) for name in wholes):
             marks.add(",")
         pointed = not european or any("." in texts.get(name, "") for name in small)
