@@ -153,7 +153,7 @@ def test_a_fleet_of_sessions_holds_in_another_replay_and_names_its_router(mine):
     assert again.ttft_at(95).m < 1.6
     assert again.tpot_at(95).m < 0.027
     assert best.decode.max_model_len >= 30_000
-    assert all(words in " ".join(best.notes) for words in ("seeds", "router"))
+    assert "router" in " ".join(best.notes)
 
 
 def test_a_long_first_prompt_is_kept_or_refused(mine):
@@ -267,6 +267,13 @@ def test_short_answers_are_the_slow_tail():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(km.KvmathError, match=message):
         km.replay(QWEN, CHAT, **options)
+
+
+def test_a_fleet_replays_a_part_of_very_many_sessions(monkeypatch):
+    monkeypatch.setattr("kvmath.planning.sizing.MOST_SESSIONS", 400)
+    crowd, limits = CHAT.replace(count=2000, context=2000), {"ttft": "200 ms", "exclude": "tp, pp, disaggregated"}
+    best = km.fleet("qwen3-8b", {"h100": 2}, crowd, **limits)[0]
+    assert best.ttft.m == pytest.approx(km.replay(best.servers, crowd, duration="4 min").ttft_at(95).m, rel=0.2)
 
 
 def test_the_frontier_is_for_one_gpu():

@@ -83,7 +83,7 @@ class FleetOption(Option):
         return served | {"percentile": self._percentile, "gpus_high": self.gpus_high}
 
     def _notes(self) -> Iterator[str]:
-        yield from self._sized.latencies.notes
+        yield from (self._sized.latencies if isinstance(self._sizer.load, Trace) else self.forecast).notes
         yield from self._command_notes()
         if self._search.tier and not self.decode.kv_placement:
             yield "The commands do not set up the tier: add your engine's KV offloading to them."

@@ -105,10 +105,10 @@ def offloading(server: Deployment, tier: Tier, gpus: int) -> Deployment:
     """The server with HiSparse, and its share of the tier among as many like it as `gpus` hold."""
     copies = max(int(most_servers(gpus, server.gpus, server.hardware.gpus_per_node)), 1)
     whole = TierView.of(tier).capacity_of(view_of(server.replace(dp=server.dp * copies, replicas=copies)))
-    return server.replace(kv_placement=HiSparse(_scaled(tier.replace(capacity=measured(whole, "B")), 1 / copies)))
+    return server.replace(kv_placement=HiSparse(scaled(tier.replace(capacity=measured(whole, "B")), 1 / copies)))
 
 
-def _scaled(tier: Tier, factor: float) -> Tier:
+def scaled(tier: Tier, factor: float) -> Tier:
     shared = {name: getattr(tier, name) for name in ("capacity", "total_bandwidth")}
     return tier.replace(assumed=tier.assumed, **{name: n * factor for name, n in shared.items() if n is not None})
 
@@ -117,7 +117,7 @@ def replicated(server: View, copies: int, **settings: Any) -> Deployment:
     """Copies of a dense model within a host are one server's DP ranks. Others are separate servers."""
     tier = placement_of(server).tier
     separate = server.experts or copies * server.gpus > server.gpus_per_host
-    placement = {"kv_placement": HiSparse(_scaled(tier.spec, copies)) if tier else None}
+    placement = {"kv_placement": HiSparse(scaled(tier.spec, copies)) if tier else None}
     return server.deployment.replace(dp=server.dp * copies, replicas=copies if separate else 1, **placement | settings)
 
 

@@ -22,6 +22,7 @@ from ..serving.replay import replay
 from ..serving.trace import Trace
 from ..serving.workloads import Sessions
 from ..specs.placement import HiSparse
+from .layouts import scaled
 from .pairs import disaggregated
 from .search import (
     MOST_GPUS,
@@ -224,14 +225,20 @@ class Sizer:
 
     def _played(self, sized: Sized) -> Iterator[Latencies]:
         """Sessions play for an hour at most, unless each needs longer. Few sessions differ much from seed to seed."""
-        load, options = self.load, self._options_for(sized.sides)
+        servers, load, options = sized.servers, self.load, self._options_for(sized.sides)
         if isinstance(load, Trace):
-            yield replay(sized.servers, load, **options)
-        elif isinstance(load, Sessions) and load.count <= MOST_SESSIONS:
+            yield replay(servers, load, **options)
+        elif isinstance(load, Sessions):
             least, rate = _TURNS_EACH * load.count, call_of(sized.forecast).result.rate
             seconds = max(min(_TURNS / rate, 3600), least / rate)
+            if load.count > MOST_SESSIONS:  # a part of the servers stands for all, with its part of the tier
+                part = tuple(Side(one, max(n * MOST_SESSIONS // 2 // load.count, 1)) for one, n in sized.sides)
+                share = max(few.copies / every.copies for few, every in zip(part, sized.sides, strict=True))
+                servers = deployed(part, self._settings(tuple(side.candidate for side in part)))
+                load = load.replace(count=math.ceil(share * load.count))
+                options["tier"] = options["tier"] and scaled(options["tier"], share)
             for seed in range(min(math.ceil(_SESSIONS / load.count), _SEEDS)):
-                yield replay(sized.servers, load, duration=measured(seconds, "s"), seed=seed, **options)
+                yield replay(servers, load, duration=measured(seconds, "s"), seed=seed, **options)
 
 
 def _settings(candidates: tuple[Candidate, ...]) -> list[dict[str, Any]]:

@@ -88,7 +88,7 @@ def kept_within(load: Sessions, longest: int) -> Sessions:
     """With conversations that start again, or end if they are recorded, before a request is longer than this."""
     if not load.workload or load.workload.max_context <= longest:
         return load
-    with naming(f"the servers take {longest:,} tokens"):
+    with naming(f"the workload does not fit in the {longest:,} tokens that the servers take"):
         cut = (
             load.workload.within(longest)
             if isinstance(load.workload, Recording)
