@@ -193,6 +193,14 @@ def test_a_replay_says_what_other_seeds_give():
     assert f"from {min(rates)} to {max(rates)}" in km.replay(QWEN, CHAT, duration="10 min", seed=2).notes[0]
 
 
+@pytest.mark.parametrize(("given", "least", "most"), [(None, 30_000, 74_000), (12_000, 12_000, 12_000)])
+def test_a_fleet_takes_the_shorter_of_the_workloads_context_and_the_limit(mine, given, least, most):
+    """The weights leave 9 GiB of 24 at most, or 74,000 tokens, which is less than the model's own limit."""
+    load = km.load_sessions(mine, count=1)
+    (option,) = km.fleet("llama-3.1-8b", {"rtx-4090": 1}, load, gpus=1, max_model_len=given)
+    assert least <= option.decode.max_model_len <= most
+
+
 def test_answers_under_way_at_the_end_count():
     """One session that never pauses writes at its own speed, though its second answer is only half written."""
     busy = km.Sessions(count=1, context=0, new_tokens=10, output_tokens=10_000, pause="0 s")

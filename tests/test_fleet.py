@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support import ideal
 
 import kvmath as km
 from kvmath.cli.main import main
@@ -130,6 +131,13 @@ def test_an_empty_fleet_says_why(more, said):
     found = km.fleet(**{"model": "llama-3.1-8b", "prices": {"h100": 1}, "traffic": TRAFFIC} | more)
     assert not found
     assert said in found.notes[0]
+
+
+def test_the_nearest_miss_is_the_layout_that_prefills_a_long_prompt_soonest():
+    """One prompt in ten takes over 400 TFLOP, so two H100s need more than 200 ms for it even together."""
+    load = km.Traffic(rate="0.1 /s", input_tokens=[1000] * 9 + [30_000], output_tokens=20)
+    given = {"gpus": 2, "exclude": "pp, disaggregated", "calibration": ideal()}
+    assert "The nearest is TP2," in km.fleet("llama-3.1-8b", {"h100": 1}, load, ttft="200 ms", **given).notes[0]
 
 
 @pytest.mark.parametrize(

@@ -61,12 +61,28 @@ def test_the_wait_is_that_of_md1_and_mm1():
     assert queue_wait(0.8, np.array([2.0]), np.ones(1), 0.25) == pytest.approx(np.exp(-0.375))
 
 
-def test_one_slot_is_an_md1_queue():
-    """At 80% busy, the wait is 0.8 / (2 x 0.2) services."""
-    light = traffic(1e-6, 100, 1000)
+@pytest.mark.parametrize("arrivals", ["poisson", "bursty"])
+def test_one_slot_is_an_md1_queue(arrivals):
+    """At 80% busy, the wait is 0.8 / (2 x 0.2) services. Bursts are taken as Poisson arrivals, not as even ones."""
+    light = traffic(1e-6, 100, 1000, arrivals=arrivals)
     idle = km.forecast(LLAMA, light, max_num_seqs=1)
     busy = km.forecast(LLAMA, loaded(LLAMA, 0.8, light, max_num_seqs=1), max_num_seqs=1)
     assert seconds(busy.ttft - idle.ttft) == pytest.approx(2 * 1000 * seconds(idle.tpot), rel=0.02)
+
+
+def test_a_request_keeps_its_slot_for_every_chunk_of_its_prompt():
+    """One slot serves a request in 16 steps of prefill and 16 of decoding."""
+    limits = {"max_num_seqs": 1, "max_num_batched_tokens": 64}
+    served = km.forecast(LLAMA, traffic(0.1, 1000, 17), **limits, calibration=ideal())
+    assert 1 / served.max_rate.magnitude == pytest.approx(32 * 15.1e9 / 3.35e12, rel=0.03)  # each reads the weights
+
+
+def test_a_long_answer_weighs_more_in_the_mean_context():
+    """On an idle server, each token reads the weights and the KV of its prompt and of half its answer."""
+    outputs = np.array([2000, 98_000])
+    read = outputs @ (15.01e9 + (100 + outputs / 2) * 131_072)
+    served = km.forecast(LLAMA, traffic(1e-7, 100, outputs.tolist()), calibration=ideal())
+    assert served.user_speed.magnitude == pytest.approx(outputs.sum() / (read / 3.35e12), rel=0.02)
 
 
 def test_drafts_spend_the_token_budget():
@@ -307,6 +323,14 @@ def test_a_prompt_is_evicted_from_its_tail(tmp_path):
     load = prompts_in_turn(tmp_path, [range(12), range(20, 26), [*range(6), 30]])
     for run in km.forecast, km.replay:
         assert run(QWEN.replace(kv_cache_memory="2 GiB"), load).hit_rate == pytest.approx(6 / (12 + 6 + 7), rel=0.01)
+
+
+@pytest.mark.parametrize(("ranks", "hit_rate"), [(2, 0.5), (1, 2 / 12 / 2)])
+def test_the_ranks_caches_add_up(tmp_path, ranks, hit_rate):
+    """Two prompts of 12,288 tokens come twice. A rank keeps 14,336, so one alone has only 2,048 of the older."""
+    load = prompts_in_turn(tmp_path, 2 * [range(12), range(20, 32)])
+    servers = QWEN.replace(dp=ranks, kv_cache_memory=f"{14_336 * 147_456} B")
+    assert km.forecast(servers, load).hit_rate == pytest.approx(hit_rate, abs=0.005)
 
 
 def test_a_router_follows_a_prefix_that_only_the_tier_has(tmp_path):

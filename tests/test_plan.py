@@ -4,6 +4,7 @@ import itertools
 import json
 import pickle
 import shlex
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from support import ideal
 
 import kvmath as km
 from kvmath.cli.main import main
-from kvmath.planning.layouts import offloading
+from kvmath.planning.layouts import offloading, replicated
+from kvmath.specs.view import view_of
 
 LOAD = {"input_tokens": 2048, "output_tokens": 512}
 FIGURES = "ttft", "ttft_loaded", "tpot", "throughput"
@@ -75,6 +77,27 @@ def test_no_split_of_the_gpus_beats_the_best_pair(ttft, tpot):
     assert best.throughput.magnitude == pytest.approx(most, rel=0.01)
 
 
+def test_only_an_aggregated_line_is_limited_to_its_planned_batch():
+    """More requests would break the TPOT limit. A pair's decode batch rises and falls about its mean."""
+    options = km.plan("llama-3.1-8b", "h100", gpus=2, **LOAD, tpot="7 ms", exclude="tp, pp", calibration=ideal())
+    alone, pair = sorted(options, key=lambda option: option.disaggregated)
+    assert flag(alone.commands[0], "max-num-seqs") == alone.concurrency / 2
+    assert not any("--max-num-seqs" in line for line in pair.commands)
+
+
+def test_drafts_meet_a_tpot_limit_that_is_shorter_than_a_step():
+    """Reading 15 GB of weights takes 4.5 ms, and gives three tokens."""
+    given = {"draft_tokens": 3, "acceptance_length": 3, "exclude": "tp, pp", "calibration": ideal()}
+    options = km.plan("llama-3.1-8b", "h100", gpus=2, **LOAD, tpot="2 ms", **given)
+    assert {option.disaggregated for option in options} == {True, False}
+    assert all(0.0045 / 3 < option.tpot.magnitude <= 0.002 for option in options)
+
+
+def test_at_most_two_options_decode_on_one_layout():
+    options = km.plan("llama-3.1-8b", "h100", gpus=8, **LOAD, exclude="pp, dcp")
+    assert max(Counter(option.decode.tp for option in options).values()) == 2
+
+
 def test_a_plan_stays_within_the_engines_pool():
     (option,) = km.plan("qwen3.5-27b", "h100", gpus=1, **LOAD, draft_tokens=3)
     assert option.concurrency <= km.vllm_startup(option.decode, max_model_len=2560).concurrency_per_rank
@@ -136,8 +159,10 @@ def test_each_rank_of_a_prefill_server_sends_over_its_own_link():
 
 def test_servers_share_a_pooled_tiers_size_and_bandwidth(glm):
     """Four servers of eight GPUs, on 24 TB that give 4 TB/s in all."""
-    tier = offloading(glm.replace(tp=8), km.load_tier("scale-up"), 32).kv_placement.tier
-    assert (tier.capacity, tier.total_bandwidth) == (km.Quantity("6 TB"), km.Quantity("1 TB/s"))
+    one = offloading(glm.replace(tp=8), km.load_tier("scale-up"), 32)
+    for servers, size, bandwidth in (one, "6 TB", "1 TB/s"), (replicated(view_of(one), 3), "18 TB", "3 TB/s"):
+        tier = servers.kv_placement.tier
+        assert (tier.capacity, tier.total_bandwidth) == (km.Quantity(size), km.Quantity(bandwidth))
 
 
 @pytest.mark.parametrize(("gpus", "layout", "lines"), [(8, "DP8", 1), (9, "9 x TP1", 9)])
@@ -242,7 +267,9 @@ def test_a_plan_says_why_a_layout_is_absent(llama_plan, layout, said):
 
 def test_each_layout_in_the_table_is_found_by_its_name(llama_plan):
     for place, row in enumerate(llama_plan.to_rows(), 1):
-        assert llama_plan.why_not(row["layout"]).startswith(f"It is option {place} of")
+        said, share = llama_plan.why_not(row["layout"]), row["throughput_token_per_s"] / llama_plan[0].throughput.m
+        assert said.startswith(f"It is option {place} of")
+        assert f" {share:.0%} of the first" in said
 
 
 @pytest.mark.parametrize(

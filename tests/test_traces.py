@@ -158,6 +158,13 @@ def test_agent_sessions_share_no_blocks_and_give_their_mean_turn(saved, tmp_path
     assert trace.sessions(count=8, max_pause="4 s").replace(workload=None, handling="0 s") == mean.replace(pause="2 s")
 
 
+def test_a_recorded_pause_follows_the_answer_before_it(saved):
+    """A request's think_time is the wait that led up to it."""
+    turns = turn(0, [1], 0), turn(10, [1, 2], 7), turn(100, [1, 2, 3], 80), turn(105, [1, 2, 3, 4], 2)
+    (talk,) = km.load_trace(saved(json.dumps(session(*turns)), "a.json")).sessions(count=1).workload.conversations
+    assert talk.main.pauses[:3].tolist() == [7, 80, 2]
+
+
 def test_what_a_trace_does_not_record_is_not_made_up(saved):
     trace = km.load_trace(saved(PLAIN, "t.csv"))
     with pytest.raises(km.KvmathError, match="hash_ids"):
