@@ -3,9 +3,11 @@
 import json
 import pickle
 
+import numpy as np
 import pytest
 
 import kvmath as km
+from kvmath.serving.agents import conversation
 
 QWEN = km.Deployment("qwen3-8b", "h100", kv_cache_memory="50 GiB")  # eleven contexts of 32K
 CHAT = km.Sessions(count=4, context="32K", new_tokens=500, output_tokens=200, pause="30 s")
@@ -33,6 +35,13 @@ def test_a_growing_context_hits_what_earlier_turns_computed(mine, server):
     played = km.replay(server, agents)
     assert played.hit_rate == pytest.approx(46 / 60, rel=0.02)
     assert (played.total_throughput / played.throughput).m == pytest.approx(12_100 / 100, rel=0.02)
+
+
+def test_the_last_group_of_sub_agents_has_only_those_that_are_left(mine):
+    sub_agents = "sub_agents: {turns: 5, first_prompt: 1000, pause: 10 s, pause_p90: 10 s}"
+    mine.write_text(f"{WORKLOAD}{sub_agents}\nsub_agent_count: 3\nat_once: 2\n")
+    talk = conversation(km.load_sessions(mine, count=1).workload, np.random.default_rng(0))
+    assert sum(map(len, talk.groups.values())) == 3
 
 
 def test_a_main_agent_waits_for_its_sub_agents(mine):

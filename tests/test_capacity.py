@@ -8,6 +8,17 @@ from support import GIB, MODELS
 import kvmath as km
 
 
+@pytest.mark.parametrize(
+    ("spare", "fits", "verdict"), [(-5, False, "no"), (-0.15, False, "tight"), (0.15, True, "tight"), (5, True, "yes")]
+)
+def test_the_verdict_is_tight_on_both_sides_of_the_central_estimate(llama, spare, fits, verdict):
+    """A request of 128K tokens takes 16 GiB, and the range is at least 0.3 GiB each way."""
+    server = llama.replace(max_num_seqs=64, max_num_batched_tokens=2048, gpu_memory_utilization=0.5)
+    excess = km.capacity(server, context="128K").kv_budget.magnitude - (16 + spare) * GIB
+    room = km.capacity(server.replace(gpu_memory_utilization=0.5 - excess / 85_017_493_504), context="128K")
+    assert (room.fits, room.verdict) == (fits, verdict)
+
+
 def test_budget_is_what_weights_and_overhead_leave(llama):
     room = km.capacity(llama, context="8K")
     assert room.kv_budget.magnitude == pytest.approx(

@@ -12,7 +12,7 @@ from support import ideal
 
 import kvmath as km
 from kvmath.cli.main import main
-from kvmath.planning.layouts import offloading, replicated
+from kvmath.planning.layouts import kinds_of, offloading, replicated
 from kvmath.specs.view import view_of
 
 LOAD = {"input_tokens": 2048, "output_tokens": 512}
@@ -98,6 +98,12 @@ def test_at_most_two_options_decode_on_one_layout():
     assert max(Counter(option.decode.tp for option in options).values()) == 2
 
 
+def test_a_plan_runs_more_requests_than_the_engines_default_if_the_pool_holds_them():
+    """vLLM allows 256 on an A100. Its pool holds thousands this short, and a plan goes up to 1,024."""
+    (option,) = km.plan("llama-3.1-8b", "a100", gpus=1, input_tokens=16, output_tokens=64, calibration=ideal())
+    assert 256 < option.concurrency == flag(option.commands[0], "max-num-seqs") <= 1024
+
+
 def test_a_plan_stays_within_the_engines_pool():
     (option,) = km.plan("qwen3.5-27b", "h100", gpus=1, **LOAD, draft_tokens=3)
     assert option.concurrency <= km.vllm_startup(option.decode, max_model_len=2560).concurrency_per_rank
@@ -148,6 +154,15 @@ def test_a_pair_is_held_to_what_its_decode_side_can_take_in():
         assert option.prefill.gpus == option.decode.gpus  # each end of the link has one adapter
 
 
+def test_a_pair_stays_in_one_node_if_the_network_would_hold_it_back():
+    """A prompt's KV is 1 GiB, so two nodes pass two a second. One GPU prefills a prompt in about 0.13 s."""
+    gpu = km.load_hardware("h100").replace(gpus_per_node=2, network_bandwidth="1 GiB/s")
+    load = {"input_tokens": 8192, "output_tokens": 64, "calibration": ideal()}
+    (option,) = km.plan("llama-3.1-8b", gpu, gpus=4, **load, exclude="tp, pp, aggregated")
+    assert option.gpus == 2
+    assert option.throughput.magnitude / 64 == pytest.approx(0.95 / 0.133, rel=0.05)
+
+
 def test_each_rank_of_a_prefill_server_sends_over_its_own_link():
     """A prompt's KV is 8,192 x 48 layers x 2 KiB, so each GPU sends or takes in one a second, and may be 95% busy."""
     gpu = km.load_hardware("h100").replace(gpus_per_node=2, network_bandwidth="768 MiB/s", memory="48 GiB")
@@ -188,6 +203,16 @@ def test_exclude_drops_one_kind(kind):
     load = {"gpus": 4, **LOAD, "weight_dtype": "nvfp4"}
     assert most(km.plan("deepseek-v3", "b200", **load)) > 1
     assert most(km.plan("deepseek-v3", "b200", **load, exclude=[kind.upper()])) == 1
+
+
+def test_a_server_that_fills_one_node_is_not_multi_node(llama):
+    assert [kinds_of(view_of(llama.replace(tp=tp))) for tp in (8, 16)] == [{"tp"}, {"tp", "multi-node"}]
+
+
+@pytest.mark.xfail(raises=km.KvmathError, strict=True, reason="one_of reads the hyphen as an underscore")
+def test_exclude_drops_servers_that_span_nodes():
+    options = km.plan("llama-3.1-70b", "h100", gpus=16, **LOAD, exclude="multi-node, pp, dcp, disaggregated")
+    assert max(option.decode.tp for option in options) == 8
 
 
 def test_the_context_limit_is_the_longest_that_fits_unless_given():
@@ -254,6 +279,7 @@ def test_the_nearest_miss_in_memory_counts_the_requests_kv():
     [
         ("TP3", "does not divide the 64 heads"),
         ("tp=16, pp=2", "takes 32 GPUs"),
+        ("prefill TP4; decode TP16", "takes 20 GPUs"),
         ("TP1", "Memory binds"),
         ("PP4", "misses a limit"),
         ("prefill TP4; decode TP2 x PP2", "cannot pair"),

@@ -211,6 +211,13 @@ def test_a_pair_adds_the_transfer_and_decodes_undisturbed():
     assert alone.ttft_loaded.m.tolist() == alone.ttft.m.tolist()
 
 
+def test_each_gpu_of_a_decode_server_takes_in_the_whole_latent_cache():
+    """TP does not split MLA's 576 values a layer, though eight senders could share the work."""
+    side = km.Deployment("deepseek-v3", "h200", tp=8)
+    paired, alone = (km.estimate(d, **LOAD, calibration=ideal()).ttft.m for d in (km.Disaggregated(side, side), side))
+    assert paired - alone == approx(2048 * 61 * 576 * 2 / 50e9)
+
+
 def test_a_pair_is_held_to_its_slowest_part(llama):
     load = {"input_tokens": 8192, "output_tokens": 64, "concurrency": 4096, "calibration": ideal()}
     served = km.estimate(km.Disaggregated(llama.replace(dp=2), llama), **load)
@@ -366,6 +373,13 @@ def test_acceptance_divides_the_step(glm):
 def test_an_estimate_says_when_it_is_outside_its_calibration(glm, changes, said):
     assert km.estimate(glm.replace(tp=8), **LOAD).notes == ()
     assert any(said in note for note in km.estimate(glm.replace(**changes), **LOAD).notes if "Outside" in note)
+
+
+@pytest.mark.parametrize(("covers", "ends"), [(["hopper GPUs"], [0.8, 1.5]), ([], [0.64, 2.25])])
+def test_both_ends_of_the_range_widen_outside_what_was_covered(llama, covers, ends):
+    c = ideal(bandwidth_efficiency=0.5, low=0.8, high=1.5, widening=2, covers=covers)
+    served = km.estimate(llama, **LOAD, calibration=c)
+    assert [end.m / served.tpot.m for end in served.tpot_range] == approx(ends)
 
 
 def test_ranks_that_share_experts_feel_each_others_prefills(glm, llama):

@@ -6,6 +6,7 @@ from support import GIB
 
 import kvmath as km
 from kvmath.engines import engine_of
+from kvmath.engines.pool import Pool, Space
 from kvmath.engines.startup import start
 from kvmath.specs.view import view_of
 
@@ -262,6 +263,12 @@ def test_under_dcp_a_prefix_is_found_in_blocks_of_all_the_shards():
 def test_a_decode_servers_batch_has_room_to_verify_every_request():
     wide = km.Deployment("deepseek-v3", "gb200", dp=64, ep=True, draft_tokens=3, max_num_seqs=512)
     assert started(wide, 4096, "decode").limits == (512 * (1 + 3), 512)
+
+
+def test_a_requests_share_is_that_of_the_space_that_runs_out_first():
+    """It takes a tenth of 1,000 blocks for each 100 tokens, and one of four recurrent states."""
+    pool = Pool({"in_blocks": Space(1000, lambda length: length), "in_states": Space(4, lambda _: 1)})
+    assert [pool.share(length) for length in (100, 500)] == [1 / 4, 1 / 2]
 
 
 def test_requests_shares_fill_the_pool_at_the_count_that_it_holds():
