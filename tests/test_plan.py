@@ -209,7 +209,6 @@ def test_a_server_that_fills_one_node_is_not_multi_node(llama):
     assert [kinds_of(view_of(llama.replace(tp=tp))) for tp in (8, 16)] == [{"tp"}, {"tp", "multi-node"}]
 
 
-@pytest.mark.xfail(raises=km.KvmathError, strict=True, reason="one_of reads the hyphen as an underscore")
 def test_exclude_drops_servers_that_span_nodes():
     options = km.plan("llama-3.1-70b", "h100", gpus=16, **LOAD, exclude="multi-node, pp, dcp, disaggregated")
     assert max(option.decode.tp for option in options) == 8

@@ -41,9 +41,9 @@ def suggestion(given: object, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def one_of(name: str, given: object, known: Iterable[str]) -> str:
-    """`given` as one of the `known` words, whatever its case."""
-    names = list(known)
+    """`given` as one of the `known` words, whatever its case, and with hyphens or underscores."""
+    names = {word.replace("-", "_"): word for word in known}
     word = given.strip().lower().replace("-", "_") if isinstance(given, str) else None
     if word is None or word not in names:
-        raise KvmathError(f"{name} {shown(given)} is not known; {suggestion(given, names)}")
-    return word
+        raise KvmathError(f"{name} {shown(given)} is not known; {suggestion(given, names.values())}")
+    return names[word]

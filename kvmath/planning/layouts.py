@@ -28,7 +28,7 @@ def checked_kinds(given: Iterable[str] | str | None) -> frozenset[str]:
     if not isinstance(given, Iterable | None):
         raise KvmathError(f"exclude: needs names from {', '.join(KINDS)}, not {shown(given)}")
     names = ",".join(map(str, [given] if isinstance(given, str) else given or ()))
-    words = re.findall(r"[^,\s]+", names.lower().replace("_", "-"))
+    words = re.findall(r"[^,\s]+", names)
     kinds = frozenset(one_of("exclude", word, KINDS) for word in words)
     if kinds >= {"aggregated", "disaggregated"}:
         raise KvmathError("exclude: without both aggregated and disaggregated, nothing is left")

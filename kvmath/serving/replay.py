@@ -9,7 +9,7 @@ import numpy as np
 from .._core.arguments import Measure, single, whole
 from .._core.calls import Call
 from .._core.derivation import Derivation, Detail, derive
-from .._core.errors import KvmathError, shown, suggestion
+from .._core.errors import KvmathError, one_of
 from .._core.records import Field, Measured, call_of
 from .._core.unit_names import readable
 from .._core.units import Quantity, measured
@@ -118,9 +118,8 @@ def replay(
     """
     limits = {"max_num_seqs": max_num_seqs, "max_num_batched_tokens": max_num_batched_tokens}
     question = question_of(servers, traffic, tier, engine, acceptance_length, calibration, **limits)
-    if router is not None and router not in ROUTERS:
-        raise KvmathError(f"router: {shown(router)} is not known; {suggestion(router, ROUTERS)}")
-    specs, seed = {"question": question, "router": router or "sticky"}, whole("seed", seed, least=0)
+    specs = {"question": question, "router": one_of("router", "sticky" if router is None else router, ROUTERS)}
+    seed = whole("seed", seed, least=0)
     if isinstance(traffic, Sessions):
         if requests is not None:
             raise KvmathError("requests: sessions are played for a duration")
