@@ -15,7 +15,7 @@ runpy.run_module("kvmath", run_name="__main__")
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no signals")
-@pytest.mark.parametrize("module", ["typer", "numpy", "pydantic", "rich.console"])
+@pytest.mark.parametrize("module", ["typer", "numpy", "pydantic", "typer.core"])
 def test_ctrl_c_prints_no_traceback(module):
     done = subprocess.run([sys.executable, "-c", INTERRUPTED.format(module)], capture_output=True, text=True)
     assert done.returncode in (130, -2)

@@ -72,25 +72,25 @@ class Tabular:
             raise AttributeError(f"{type(self).__name__} has no {name!r}; {suggestion(name, fields)}")
 
     def __repr__(self) -> str:
-        return "\n".join(text for text, _ in _lines(self._tables(), terminal_width()))
+        return "\n".join(text for text, _ in lines_of(self._tables(), terminal_width()))
 
     def _repr_html_(self) -> str:
         return "".join(table.html() for table in self._tables())
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        return styled(self._tables(), options.max_width)
+        return _styled(self._tables(), options.max_width)
 
 
-def _lines(tables: Sequence[Table], width: int) -> list[Line]:
+def lines_of(tables: Sequence[Table], width: int) -> list[Line]:
     return [line for table in tables for line in (("", ""), *table.lines(width))][1:]
 
 
-def styled(tables: Sequence[Table], width: int) -> list[Segment]:
+def _styled(tables: Sequence[Table], width: int) -> list[Segment]:
     """For rich. A repr does not load it."""
     from rich.segment import Segment
     from rich.style import Style
 
-    return [Segment(f"{text}\n", Style.parse(style)) for text, style in _lines(tables, width)]
+    return [Segment(f"{text}\n", Style.parse(style)) for text, style in lines_of(tables, width)]
 
 
 def tables_of(thing: Tabular | Table) -> list[Table]:

@@ -94,7 +94,7 @@ def fit(
 def _implied_engine(settings: dict[str, Any]) -> str | None:
     """The first that has a flag for all that is given, if one of those is not common to all."""
     given = {name for name, value in settings.items() if value or (value is False and name == "prefix_caching")}
-    takers = [name for name, engine in ENGINES.items() if given <= engine.dialect.settings.keys()]
+    takers = [name for name in ENGINES if given and given <= ENGINES[name].dialect.settings.keys()]
     return takers[0] if 0 < len(takers) < len(ENGINES) else None
 
 

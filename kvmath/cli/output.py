@@ -6,11 +6,13 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from typer import style
+
 from .._core.columns import terminal_width
 from .._core.derivation import Detail
 from .._core.errors import printable
 from .._core.export import Row, jsonable
-from .._core.tables import Table, Tabular, styled, tables_of
+from .._core.tables import Table, Tabular, lines_of, tables_of
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@")
 
@@ -37,11 +39,8 @@ class Output(NamedTuple):
             explanation = {"explanation": "\n\n".join(working)} if working else {}
             print(json.dumps(jsonable({**data, **explanation}), indent=2))
         else:
-            from rich.console import Console
-            from rich.segment import Segments
-
-            tables = [table for part in parts for table in tables_of(part)]
-            Console(width=terminal_width()).print(Segments(styled(tables, terminal_width())), crop=False)
+            for text, look in lines_of([table for part in parts for table in tables_of(part)], terminal_width()):
+                print(style(text, bold=look == "bold", dim=look == "dim") if look and sys.stdout.isatty() else text)
             for derivation in working:
                 print(f"\n{derivation!r}")
 

@@ -1,15 +1,26 @@
 """Serving engines: what starts, and with what pool."""
 
+import pkgutil
 import re
+from collections import UserDict
+from typing import Any, cast
 
 from .._core.errors import KvmathError, one_of, shown
 from .engine import Engine
-from .sglang import Sglang
 from .vllm import Vllm
 
 __all__ = ["ENGINES", "Engine", "engine_of"]
 
-ENGINES: dict[str, type[Engine]] = {"vllm": Vllm, "sglang": Sglang}
+
+class _Engines(UserDict[str, Any]):
+    """An engine may be given by its dotted name, so that only the commands which ask for it wait for its import."""
+
+    def __getitem__(self, name: str) -> type[Engine]:
+        engine = self.data[name]
+        return cast(type[Engine], pkgutil.resolve_name(engine) if isinstance(engine, str) else engine)
+
+
+ENGINES = _Engines({"vllm": Vllm, "sglang": "kvmath.engines.sglang:Sglang"})
 
 
 def engine_of(text: object = None) -> Engine:
