@@ -29,7 +29,7 @@ from ..specs.calibration import Calibration, Constants, load_calibration
 from ..specs.loading import Source
 from ..specs.spec import plain_fields
 from ..specs.view import View
-from .fitting import Measurements
+from .fitting import STEP_SCALE, Measurements
 from .runs import load_runs
 
 # A TTFT with no queue is rare and shows prefill alone. One under load depends on how the client starts its requests.
@@ -127,8 +127,8 @@ def _with_pairs_reproduced(
                 ratios["tpot"][place] = run.times["tpot"] / plain(timing.tpot)
         return ratios
 
-    least = 500  # thousandths
-    scale = last_within(lambda n: np.nanmean(np.log(ratios_at(n / 1000)["tpot"])) > 0, least, 100 * least) / 1000
+    least, most = round(1000 * STEP_SCALE.least), round(1000 * STEP_SCALE.most)
+    scale = last_within(lambda n: np.nanmean(np.log(ratios_at(n / 1000)["tpot"])) > 0, least, most) / 1000
     return constants | {"step_scale": scale}, ratios_at(scale)
 
 

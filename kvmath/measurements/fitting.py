@@ -40,7 +40,8 @@ _FITTED = {
 }
 # A few runs cannot tell the constants apart, so one factor takes up much of what they have in common. Stacks differ
 # more under load than at batch 1, so what grows with the load gets the rest.
-_ANCHOR = {"step_scale": _Range(0.5, 50, 0.4)} | {
+STEP_SCALE = _Range(0.5, 50, 0.4)
+_ANCHOR = {"step_scale": STEP_SCALE} | {
     name: _FITTED[name]._replace(spread=spread)
     for name, spread in {"request_time": 1.5, "compute_efficiency": 0.6, "layer_time": 0.3}.items()
 }

@@ -210,11 +210,13 @@ class Sizer:
         if sized.forecast.status == "overloaded" if isinstance(self.load, Trace) else not self._by_formula(sized):
             return False
         if sized.latencies is sized.forecast:
-            for played in self._played(sized):
-                if sized.latencies is sized.forecast or self._over_limits(played) > self._over_limits(sized.latencies):
-                    self.tried[sized.sides] = sized = sized._replace(latencies=played)
-                if self._over_limits(played) > 1:
+            played = []
+            for one in self._played(sized):
+                played.append(one)
+                if self._over_limits(one) > 1:
                     break
+            worst = max(played, key=self._over_limits, default=sized.forecast)
+            self.tried[sized.sides] = sized = sized._replace(latencies=worst)
         return self._over_limits(sized.latencies) <= 1
 
     def _over_limits(self, served: Latencies) -> float:

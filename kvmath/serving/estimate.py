@@ -17,7 +17,7 @@ import numpy as np
 
 from .._core.arguments import Counts, counts, real
 from .._core.calls import Call, as_step
-from .._core.dimensions import TOKEN, Count, Tokens
+from .._core.dimensions import TOKEN, Count, Seconds, Tokens
 from .._core.errors import KvmathError
 from .._core.records import Bools, Field, Ints, Measured, inputs_text
 from .._core.tables import Table
@@ -208,6 +208,10 @@ class _Served:
         return holds & prefill.fits & decode.fits & (prefill is decode or not pairing_refusal(prefill, decode))
 
     @property
+    def prefix_tokenising(self) -> Seconds:
+        return self.load.prefix_tokenising(self.calibration)
+
+    @property
     def held(self) -> Count:
         return self.servers[1].held(self.load.mean_context)
 
@@ -279,10 +283,7 @@ class Estimate(DeploymentRecord):
         yield from server_notes(servers[0], servers[1], int(np.max(longest, initial=0)), numbers["prefix_hit"])
         if self._call.specs["prefill"] and np.any(concurrency > 1):
             yield "The TTFT range is from servers that do both phases. Measured pairs have often waited longer."
-        if np.any(
-            numbers["prefix_hit"] * numbers["input_tokens"] * plain(self._call.specs["calibration"].tokenising)
-            > _NOTICED * self.ttft.magnitude
-        ):
+        if np.any(self._call.read(("prefix_tokenising",)) > _NOTICED * self.ttft.magnitude):
             yield "A client also waits while the cached prefix is tokenised. ttft_loaded counts that; ttft does not."
         held, slots = (self._call.read((name,)) * self._view.dp for name in ("held", "slots"))
         if np.any(held == 0):

@@ -23,7 +23,6 @@ from ..specs.spec import once_per_spec, untraced
 from ..specs.view import View
 
 _PLAIN_LAYER = 7  # matrices: q, k, v, o, gate, up and down
-_MULTIPLY_ADD = Constant(2, "FLOP")
 _SCORE_TRAFFIC = Constant(8, "B")  # an FP32 score is written once and read once
 _NARROW = 1.6  # bytes a weight, below which a 16-bit matrix product must widen its weights first
 # What the CPU takes to launch a plain layer with no CUDA graph: Llama 2 7B's 12 ms over 32 layers, in vllm#1440.
@@ -173,7 +172,7 @@ def _copies(work: Forward) -> dict[str, Seconds]:
     floors = {name: folded("floor", "s", op.floor) for name, op in work.transfers.items() if name != "communication"}
     if op := work.on_gpu.get("indexer"):
         keys = next(held for held in layer_caches(work.view).caches if held.cache.part == "indexer")
-        scores = named("scores", "", op.flops / (_MULTIPLY_ADD * keys.heads * keys.cache.key_dim))
+        scores = named("scores", "", op.flops / matmul_flops(TOKEN, keys.heads * keys.cache.key_dim))
         floors["top_k"] = folded("floor", "s", scores * _SCORE_TRAFFIC / op.bandwidth)
     return floors
 

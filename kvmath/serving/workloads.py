@@ -97,6 +97,10 @@ def read_rate(given: object) -> float:
     return rate
 
 
+_Lengths = Annotated[Lengths, ReadBy(read_lengths)]
+_Share = Annotated[float, real_between(0, 1)]
+
+
 class Traffic(Spec):
     """Requests that arrive at `rate`, however slow the answers are: an open loop.
 
@@ -110,18 +114,14 @@ class Traffic(Spec):
     """
 
     rate: Annotated[Quantity, ReadBy(read_rate), Traceable("figure", "1/s")]
-    input_tokens: Annotated[Lengths, ReadBy(read_lengths)]
-    output_tokens: Annotated[Lengths, ReadBy(read_lengths)]
-    prefix_hit: Annotated[float, real_between(0, 1)] = 0.0
+    input_tokens: _Lengths
+    output_tokens: _Lengths
+    prefix_hit: _Share = 0.0
     arrivals: Annotated[str, word_from("poisson", "even", "bursty")] = "poisson"
 
     if TYPE_CHECKING:  # figures are given as text or quantities
 
         def __init__(self, /, **fields: Any) -> None: ...
-
-
-_Lengths = Annotated[Lengths, ReadBy(read_lengths)]
-_Share = Annotated[float, real_between(0, 1)]
 
 
 class Agent(Spec):
@@ -195,8 +195,8 @@ class Sessions(Spec):
 
     count: Annotated[int, whole_from(1, 10**9)]
     context: Annotated[int, whole_from(0, LONGEST)]
-    new_tokens: Annotated[Lengths, ReadBy(read_lengths)]
-    output_tokens: Annotated[Lengths, ReadBy(read_lengths)]
+    new_tokens: _Lengths
+    output_tokens: _Lengths
     pause: Duration
     in_parallel: Annotated[float, real_between(1, 1000)] = 1
     handling: Duration = Field(default="0 s", validate_default=True)
