@@ -293,6 +293,11 @@ def test_a_fleet_replays_a_part_of_very_many_sessions(monkeypatch):
     assert best.ttft.m == pytest.approx(km.replay(best.servers, crowd, duration="4 min").ttft_at(95).m, rel=0.2)
 
 
+def test_sub_agents_do_not_count_towards_the_limit_on_percentiles():
+    many, too_many = (km.forecast(QWEN, CHAT.replace(count=count, in_parallel=2)) for count in (20_000, 20_001))
+    assert ["no percentiles" in " ".join(served.notes) for served in (many, too_many)] == [False, True]
+
+
 def test_the_frontier_is_for_one_gpu():
     served = km.forecast(QWEN.replace(dp=2), CHAT)
     alone = km.forecast(QWEN.replace(dp=2), CHAT.replace(count=1))

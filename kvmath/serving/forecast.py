@@ -82,9 +82,13 @@ class Forecast(Latencies):
             ttft, tpot = (readable(simulated, "s") for simulated, _ in means)
             yield f"The percentiles are simulated. Trust their means, {ttft} and {tpot}, over the formulas'."
 
-    def _at(self, name: str, percentile: float) -> Quantity | None:
+    @property
+    def _too_many_to_play(self) -> bool:
         load = self._question.load
-        if self.status == "overloaded" or (isinstance(load, Sessions) and load.count > MOST_SESSIONS):
+        return isinstance(load, Sessions) and load.count > MOST_SESSIONS
+
+    def _at(self, name: str, percentile: float) -> Quantity | None:
+        if self.status == "overloaded" or self._too_many_to_play:
             return None
         if (far_tail := percentile > 99) not in self._played:
             self._played[far_tail] = self._play(_PLAYED * 10 if far_tail else _PLAYED)
@@ -115,6 +119,8 @@ class Forecast(Latencies):
     def _notes(self) -> Iterator[str]:
         outcome = self._call.result
         yield from _session_notes(outcome) if isinstance(outcome, Turns) else _traffic_notes(outcome)
+        if self._too_many_to_play:
+            yield f"There are no percentiles for more than {MOST_SESSIONS:,} sessions, as they take too long to play."
         if self._call.specs.get("arrivals") == "bursty":
             yield "Arrivals come in bursts, which this averages away: TTFT can be far longer. Use replay on the trace."
         yield from super()._notes()
@@ -143,8 +149,6 @@ def _session_notes(outcome: Turns) -> Iterator[str]:
         yield f"A rank's GPUs cache {int(loop.gpus_hold):,} of these contexts{restored if in_tier > 0.01 else ''}."
     if on_gpus + in_tier < 0.99 or outcome.status == "marginal":
         yield "Real contexts vary, so this is optimistic near the cliff, and rough past it; check with replay."
-    if loop.count > MOST_SESSIONS:
-        yield f"There are no percentiles for more than {MOST_SESSIONS:,} sessions, which would take too long to play."
     yield "Assumed: every turn has the mean context, pauses have a long tail, and sessions are spread evenly."
 
 
